@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# The editable install links file by file, so it is redone when a file comes or goes.
+SOURCES := $(shell find dicom_io plugins service -type f -not -name '*.pyc' | sort | cksum | cut -d' ' -f1)
+INSTALLED := .venv/installed-$(SOURCES)
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+
+.PHONY: install demo test check bench
+
+install: $(INSTALLED)
+
+$(BIN)/uv:
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt uv
+
+$(INSTALLED): pyproject.toml constraints.txt | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt \
+		--reinstall-package slidelane --config-settings-package slidelane:editable_mode=strict \
+		--editable '.[dev]'
+	rm -f .venv/installed-*
+	touch $@
+
+demo: install
+	$(BIN)/slidelane demo
+
+check: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test: install
+	$(BIN)/pytest $(PYTEST_OPTIONS)
+
+bench: install
+	$(BIN)/python benchmarks/reference_job.py $(BENCH_OPTIONS)

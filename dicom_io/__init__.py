@@ -1,0 +1,1 @@
+"""DICOM in and out. Knows nothing of models or jobs."""

@@ -1,0 +1,40 @@
+"""Errors whose message is meant for the user."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class SlidelaneError(Exception):
+    """A failure whose message names its cause."""
+
+
+class UnreadableSlideError(SlidelaneError):
+    """The files are damaged, or are no slide."""
+
+
+class NotAnalysableError(SlidelaneError):
+    """The slide is sound but cannot be judged. It still gets a report, with this reason."""
+
+
+class ModelError(SlidelaneError):
+    """A tissue model, or a plugin that it names, is missing or wrong."""
+
+
+class SettingsError(SlidelaneError):
+    """A setting, a recipe or a table is wrong."""
+
+
+class NetworkError(SlidelaneError):
+    """A port or a peer cannot be used."""
+
+
+@contextmanager
+def unreadable(what: str) -> Iterator[None]:
+    """Blame the input for any failure: parsers and codecs raise all kinds on damaged files."""
+    try:
+        yield
+    except (SlidelaneError, MemoryError):
+        raise
+    except Exception as error:
+        cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
+        raise UnreadableSlideError(f"{what}: {cause}") from error

@@ -1,0 +1,175 @@
+"""What an analysis found."""
+
+import hashlib
+from dataclasses import dataclass, field
+from enum import StrEnum
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from slidelane.dicom_io.core.codes import Code
+from slidelane.dicom_io.core.geometry import Box, Floats, Mask, PointsUm, Spacing
+
+
+class Status(StrEnum):
+    LESIONS_FOUND = "lesions-found"
+    REGIONS_OF_INTEREST = "regions-of-interest"
+    NO_LESION_FOUND = "no-lesion-found"
+    NOT_ANALYSABLE = "not-analysable"
+
+
+@dataclass(frozen=True)
+class Lesion:
+    area_mm2: float
+    long_axis_mm: float
+    probability: float
+    """The mean over the lesion's area."""
+    outline_um: PointsUm
+    """The outer edge, closed: the last point repeats the first."""
+    size_class: Code | None = None
+
+
+@dataclass(frozen=True)
+class TumourMap:
+    """Probability and mask over the whole slide.
+
+    Tiles overlap in whole strides, so one value for each stride-sized cell loses nothing.
+    """
+
+    probability: Floats
+    mask: Mask
+    red: Mask
+    """Regions of high interest, from the folds' highest score."""
+    yellow: Mask
+    """Regions of moderate interest. None of them is red."""
+    cell: Spacing
+
+    def cells_under(self, box: Box, pixel: Spacing) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+        """The cell row and column under the centre of each pixel row and column of `box`."""
+        rows = (np.arange(box.top, box.bottom) + 0.5) * pixel.y_um / self.cell.y_um
+        columns = (np.arange(box.left, box.right) + 0.5) * pixel.x_um / self.cell.x_um
+        return (
+            np.minimum(rows.astype(np.intp), self.mask.shape[0] - 1),
+            np.minimum(columns.astype(np.intp), self.mask.shape[1] - 1),
+        )
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """Shares of the detected tissue, fat aside."""
+
+    scored: float = 0.0
+    ruled_out: float = 0.0
+
+    @property
+    def analysed(self) -> float:
+        return self.scored + self.ruled_out
+
+
+@dataclass(frozen=True)
+class Subtype:
+    label: str
+    probabilities: dict[str, float]
+    codes: dict[str, Code]
+    """For each label."""
+
+
+@dataclass(frozen=True)
+class ModelIdentity:
+    name: str
+    version: str
+    sha256: str
+    site: Code
+    finding: Code
+    research_only: bool
+    mpp: float
+
+
+@dataclass(frozen=True)
+class Findings:
+    status: Status
+    model: ModelIdentity
+    reason: str | None = None
+    lesions: tuple[Lesion, ...] = ()
+    """Largest first."""
+    tumour: TumourMap | None = None
+    """None when the slide is not analysable: an empty mask would read as "no lesion"."""
+    subtype: Subtype | None = None
+    no_subtype_reason: str | None = None
+    """Why a model that subtypes gave these lesions none."""
+    coverage: Coverage = Coverage()
+    tiles_total: int = 0
+    tiles_kept: int = 0
+    level_mpp: float | None = None
+    seconds: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def headline(self) -> str:
+        """The finding in a sentence or two."""
+        if self.status is Status.NOT_ANALYSABLE:
+            return f"Not analysable. {self.reason}"
+        analysed = f"{self.coverage.analysed:.0%} of the tissue was analysed."
+        if self.status is Status.REGIONS_OF_INTEREST:
+            return f"No lesion outlined, but there are regions of interest to review. {analysed}"
+        if not self.lesions:
+            return f"No lesion found. {analysed}"
+        count, largest = len(self.lesions), self.lesions[0]
+        found = "1 lesion found:" if count == 1 else f"{count} lesions found, the largest"
+        parts = [f"{found} {largest.area_mm2:.2f} mm², {largest.long_axis_mm:.2f} mm long."]
+        if self.size_class:
+            parts.append(f"Size class: {self.size_class.meaning}.")
+        if self.subtype:
+            parts.append(f"Subtype: {self.subtype.label}.")
+        elif self.no_subtype_reason:
+            parts.append(f"No subtype: {self.no_subtype_reason}")
+        return " ".join([*parts, analysed])
+
+    @property
+    def size_class(self) -> Code | None:
+        """That of the longest lesion, since size classes go by length."""
+        longest = max(self.lesions, key=lambda lesion: lesion.long_axis_mm, default=None)
+        return longest.size_class if longest else None
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Tells apart the findings of two slides that a faulty sender gave the same UIDs."""
+        digest = hashlib.sha256(
+            f"{self.status} {self.reason} {self.subtype and self.subtype.label}".encode()
+        )
+        if self.tumour:
+            digest.update(np.packbits(self.tumour.mask).tobytes())
+        return digest.hexdigest()
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "status": self.status.value,
+            "reason": self.reason,
+            "headline": self.headline,
+            "lesions": [
+                {
+                    "area_mm2": round(lesion.area_mm2, 6),
+                    "long_axis_mm": round(lesion.long_axis_mm, 4),
+                    "probability": round(lesion.probability, 4),
+                    "size_class": lesion.size_class and lesion.size_class.meaning,
+                }
+                for lesion in self.lesions
+            ],
+            "size_class": self.size_class and self.size_class.meaning,
+            "subtype": self.subtype
+            and {"label": self.subtype.label, "probabilities": self.subtype.probabilities},
+            "no_subtype_reason": self.no_subtype_reason,
+            "tissue_analysed": round(self.coverage.analysed, 4),
+            "tissue_scored": round(self.coverage.scored, 4),
+            "tissue_ruled_out": round(self.coverage.ruled_out, 4),
+            "tiles": {"total": self.tiles_total, "kept": self.tiles_kept},
+            "level_mpp": self.level_mpp,
+            "model": {
+                "name": self.model.name,
+                "version": self.model.version,
+                "sha256": self.model.sha256,
+                "research_only": self.model.research_only,
+            },
+            "seconds": {stage: round(spent, 3) for stage, spent in self.seconds.items()},
+        }

@@ -1,0 +1,28 @@
+"""The address of a DICOM peer."""
+
+import re
+from typing import NamedTuple, Self
+
+from slidelane.dicom_io.core.errors import SettingsError
+
+AE_TITLE = r"[!-\[\]-~][ -\[\]-~]{0,15}"
+"""Up to 16 printable ASCII characters other than the backslash."""
+
+
+class Peer(NamedTuple):
+    ae_title: str
+    host: str
+    port: int
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        match = re.fullmatch(rf"({AE_TITLE})@\[?([\w.:-]+?)\]?:([0-9]{{1,5}})", text.strip())
+        if not match or not 0 < int(match[3]) < 65536:
+            raise SettingsError(
+                f"{text!r} is not AET@HOST:PORT (such as PACS@127.0.0.1:4242), with an AE title "
+                "of up to 16 characters and a port up to 65535"
+            )
+        return cls(match[1].strip(), match[2], int(match[3]))
+
+    def __str__(self) -> str:
+        return f"{self.ae_title}@{self.host}:{self.port}"

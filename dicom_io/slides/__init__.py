@@ -1,0 +1,1 @@
+"""Slides: grouping, levels, pixels and other formats."""

@@ -1,0 +1,56 @@
+"""What Slidelane itself offers through the hooks."""
+
+from pathlib import Path
+
+from slidelane.dicom_io.results.picture import write_picture
+from slidelane.dicom_io.results.report import write_report
+from slidelane.dicom_io.results.segmentation import write_mask, write_probability
+from slidelane.plugins import models
+from slidelane.plugins.hookspecs import ResultWriter, hookimpl
+from slidelane.plugins.kinds import Architecture, Stage
+from slidelane.plugins.networks.five_layer import FiveLayer
+from slidelane.plugins.networks.pretrained import EfficientNet, MobileNet, ResNet50, UNet
+from slidelane.plugins.stages import combine, rescale, screen, segment, sift, stain, subtype
+
+
+@hookimpl
+def slidelane_stages() -> list[type[Stage]]:
+    return [
+        rescale.BestLevel,
+        stain.Reinhard,
+        stain.Unchanged,
+        sift.BlackOrWhite,
+        sift.PeakFrequencies,
+        sift.EntropyRails,
+        sift.Otsu,
+        segment.Dense,
+        segment.TileByTile,
+        combine.Mean,
+        combine.Min,
+        combine.Max,
+        screen.Familiar,
+        screen.AcceptAll,
+        subtype.MeanOfTiles,
+        subtype.WorstGrade,
+    ]
+
+
+@hookimpl
+def slidelane_architectures() -> list[type[Architecture]]:
+    return [FiveLayer, EfficientNet, ResNet50, MobileNet, UNet]
+
+
+@hookimpl
+def slidelane_models() -> dict[str, Path]:
+    manifests = Path(models.__file__).parent.glob("*/model.toml")
+    return {manifest.parent.name: manifest.parent for manifest in manifests}
+
+
+@hookimpl
+def slidelane_writers() -> dict[str, ResultWriter]:
+    return {
+        "mask": write_mask,
+        "probability": write_probability,
+        "report": write_report,
+        "picture": write_picture,
+    }

@@ -1,0 +1,58 @@
+"""Loading a tissue model."""
+
+from pathlib import Path
+
+from slidelane.dicom_io.core.findings import ModelIdentity
+from slidelane.dicom_io.slides.slide import Level, Slide
+from slidelane.plugins.classifier import TileClassifier
+from slidelane.plugins.kinds import Combiner, Screen
+from slidelane.plugins.manifest import MANIFEST, Manifest, read_manifest
+from slidelane.plugins.registry import Registry, installed
+from slidelane.plugins.subtyping import Subtyper
+
+
+class TissueModel:
+    """A checked model folder. Its networks load on first use."""
+
+    def __init__(self, manifest: Manifest, folder: Path, registry: Registry) -> None:
+        self.manifest = manifest
+        self.folder = folder
+        self.registry = registry
+        self.segmentation = TileClassifier(manifest.segmentation, folder, registry)
+        self.combine = registry.stage(Combiner, manifest.segmentation.combine)
+        self.screen = registry.stage(Screen, manifest.screen)
+        self.subtyper = (
+            Subtyper(manifest.subtyping, folder, registry) if manifest.subtyping else None
+        )
+        self.identity = ModelIdentity(
+            name=manifest.name,
+            version=manifest.version,
+            sha256=manifest.sha256,
+            site=manifest.site.code,
+            finding=manifest.finding.code,
+            research_only=manifest.research_only,
+            mpp=manifest.segmentation.mpp,
+        )
+
+    @property
+    def classifiers(self) -> list[TileClassifier]:
+        return [self.segmentation, *([self.subtyper.classifier] if self.subtyper else [])]
+
+    def levels_read(self, slide: Slide) -> list[Level]:
+        """One for each classifier. Raises NotAnalysableError if any has none."""
+        return [classifier.choose_level(slide) for classifier in self.classifiers]
+
+    def warm(self) -> None:
+        """Load and compile the networks now, so that the first slide does not wait for it."""
+        for classifier in self.classifiers:
+            classifier.warm()
+
+
+def load_model(name_or_folder: str | Path, registry: Registry | None = None) -> TissueModel:
+    """A bare name means an installed model, or else a folder of that name."""
+    registry = registry or installed()
+    folder = Path(name_or_folder)
+    is_bare_name = isinstance(name_or_folder, str) and folder.name == name_or_folder
+    if is_bare_name and (registry.has_model(folder.name) or not (folder / MANIFEST).exists()):
+        folder = registry.model_folder(folder.name)
+    return TissueModel(read_manifest(folder), folder, registry)

@@ -1,0 +1,1 @@
+"""The bundled tissue models, one folder each."""

@@ -1,0 +1,1 @@
+"""Network architectures, and the ways to run them."""

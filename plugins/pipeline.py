@@ -1,0 +1,70 @@
+"""The method, a line for each stage."""
+
+from dataclasses import replace
+
+from slidelane.dicom_io.core.errors import NotAnalysableError
+from slidelane.dicom_io.core.findings import Findings, Status, TumourMap
+from slidelane.dicom_io.core.progress import Progress, no_progress
+from slidelane.dicom_io.slides.slide import Slide
+from slidelane.plugins.coverage import shortfall
+from slidelane.plugins.lesions import find_lesions
+from slidelane.plugins.model import TissueModel
+from slidelane.plugins.stages.combine import Max, Min
+from slidelane.plugins.stopwatch import Stopwatch
+from slidelane.plugins.survey import Survey, survey_slide
+
+
+def analyse(slide: Slide, model: TissueModel, progress: Progress = no_progress) -> Findings:
+    """Only `model.levels_read` decide the findings, so the order of arrival cannot matter."""
+    clock = Stopwatch()
+    spacing = None
+    try:
+        spacing = model.segmentation.choose_level(slide).spacing
+        survey = survey_slide(slide, model, clock, progress)
+        findings = conclude(slide, survey, model, clock, progress)
+    except NotAnalysableError as error:
+        findings = Findings(Status.NOT_ANALYSABLE, model.identity, reason=str(error))
+    return replace(findings, level_mpp=spacing.mpp if spacing else None, seconds=clock.seconds())
+
+
+def conclude(
+    slide: Slide, survey: Survey, model: TissueModel, clock: Stopwatch, progress: Progress
+) -> Findings:
+    manifest, boundary = model.manifest, model.manifest.segmentation.decision_boundary
+    with clock("lesions"):
+        probability = survey.probability(model.combine)
+        highest = survey.probability(Max())
+        red = highest >= manifest.regions.red
+        yellow = (highest >= manifest.regions.yellow) & ~red
+        tumour = TumourMap(probability, probability >= boundary, red, yellow, survey.cell)
+        lesions = find_lesions(tumour, survey.extent_um, manifest.size_classes)
+
+    subtype, no_subtype_reason = None, None
+    if lesions and model.subtyper:
+        with clock("subtype"):
+            precise = survey.probability(Min()) >= boundary
+            try:
+                subtype = model.subtyper.subtype(slide, tumour, precise, progress)
+            except NotAnalysableError as error:
+                no_subtype_reason = str(error)
+
+    # Low coverage never hides a lesion that was found.
+    reason = None if lesions else shortfall(survey.coverage, manifest.coverage)
+    if lesions:
+        status = Status.LESIONS_FOUND
+    elif reason:
+        status = Status.NOT_ANALYSABLE
+    else:
+        status = Status.REGIONS_OF_INTEREST if (red | yellow).any() else Status.NO_LESION_FOUND
+    return Findings(
+        status=status,
+        model=model.identity,
+        reason=reason,
+        lesions=lesions,
+        tumour=None if reason else tumour,
+        subtype=subtype,
+        no_subtype_reason=no_subtype_reason,
+        coverage=survey.coverage,
+        tiles_total=survey.tiles.kept.size,
+        tiles_kept=int(survey.tiles.kept.sum()),
+    )

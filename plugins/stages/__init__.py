@@ -1,0 +1,1 @@
+"""The built-in stages. They register through the same hooks as any vendor's."""

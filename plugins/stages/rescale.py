@@ -1,0 +1,50 @@
+"""Rescaling to the model's µm/px."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from pydantic import Field
+
+from slidelane.dicom_io.core.errors import NotAnalysableError
+from slidelane.dicom_io.slides.resampling import Resampled
+from slidelane.dicom_io.slides.slide import Level, Slide
+from slidelane.plugins.kinds import Rescaled, Rescaler
+
+# Scanners' scales are a shade off round numbers. Filtering for that would only blur.
+_SAME_SCALE = 0.02
+
+
+class BestLevel(Rescaler):
+    """Reads the coarsest whole level that is fine enough."""
+
+    name = "best-level"
+    max_enlargement: float = Field(1.1, ge=1, le=2)
+
+    def choose_level(self, slide: Slide, mpp: float) -> Level:
+        if not (scaled := slide.scaled_levels):
+            raise NotAnalysableError("The slide states no usable scale (PixelSpacing).")
+        fine = [level for level, spacing in scaled if spacing.mpp <= mpp * self.max_enlargement]
+        if not fine:
+            raise NotAnalysableError(
+                f"The scale is too coarse: the finest level has {scaled[0][1].mpp:.3g} µm/px, "
+                f"and the model needs {mpp:g}."
+            )
+        if not (whole := [level for level in fine if level.complete is not False]):
+            raise NotAnalysableError("Frames are missing from every level that is fine enough.")
+        return whole[-1]
+
+    @contextmanager
+    def open(self, level: Level, mpp: float) -> Iterator[Rescaled]:
+        assert level.spacing
+        x_um, y_um = level.spacing
+        x_factor, y_factor = _snapped(mpp / x_um), _snapped(mpp / y_um)
+        spacing = level.spacing._replace(x_um=x_um * x_factor, y_um=y_um * y_factor)
+        with level.open() as raster:
+            same = x_factor == y_factor == 1
+            yield Rescaled(raster if same else Resampled(raster, x_factor, y_factor), spacing)
+
+
+def _snapped(factor: float) -> float:
+    whole = round(factor)
+    return whole if math.isclose(factor, whole, rel_tol=_SAME_SCALE) else factor

@@ -1,0 +1,90 @@
+"""Overlapping tiles, and blocks of them.
+
+A cell is a square one stride wide. A tile covers whole cells; tile [y, x] starts at cell [y, x].
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import cv2
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from slidelane.dicom_io.core.geometry import Box, Floats, Mask, Pixels, Size, size_of
+
+GREYS = 256
+
+
+@dataclass(frozen=True)
+class Tiling:
+    footprint_px: int
+    stride_px: int
+
+    @property
+    def span(self) -> int:
+        """Cells along a tile's side."""
+        return self.footprint_px // self.stride_px
+
+    def cells_in(self, image: Size) -> Size:
+        """Enough to cover the image, and to hold one tile."""
+        return Size(*(max(side, self.span) for side in image.shrunk(self.stride_px)))
+
+    def pixels_under(self, tiles: Box) -> Box:
+        return tiles.extended(self.span - 1).times(self.stride_px)
+
+    def sum_per_tile(self, cells: NDArray[Any]) -> NDArray[Any]:
+        """For each tile, the sum of the cells under it."""
+        for _ in range(2):
+            running: NDArray[Any] = np.cumsum(
+                cells, axis=0, dtype=np.float64 if cells.dtype.kind == "f" else np.int32
+            )
+            sums = running[self.span - 1 :].copy()
+            sums[1:] -= running[: -self.span]
+            cells = sums.swapaxes(0, 1)
+        return cells
+
+    def sum_per_cell(self, tiles: NDArray[Any]) -> NDArray[Any]:
+        """For each cell, the sum of the tiles over it."""
+        return self.sum_per_tile(np.pad(tiles, self.span - 1))
+
+    def cells_under(self, tiles: Mask) -> Mask:
+        return self.sum_per_cell(tiles) > 0
+
+    def average(self, scores: Floats, kept: Mask) -> Floats:
+        """For each cell, and so each pixel, the mean score of the kept tiles over it, else 0."""
+        mean = self.sum_per_cell(np.where(kept, scores, 0)) / np.maximum(self.sum_per_cell(kept), 1)
+        return np.asarray(np.clip(mean, 0, 1), np.float32)
+
+
+@dataclass(frozen=True)
+class Block:
+    """Pixels that a whole number of tiles covers exactly."""
+
+    pixels: Pixels
+    tiling: Tiling
+
+    @classmethod
+    def of_tiles(cls, tiles: Pixels) -> Self:
+        """Loose tiles [n, y, x, channel] as a block that is one tile wide."""
+        side = tiles.shape[1]
+        return cls(tiles.reshape(-1, side, 3), Tiling(side, side))
+
+    @property
+    def tiles(self) -> Pixels:
+        """A view, as [tile y, tile x, y, x, channel]."""
+        side, stride = self.tiling.footprint_px, self.tiling.stride_px
+        return sliding_window_view(self.pixels, (side, side, 3))[::stride, ::stride, 0]
+
+    @cached_property
+    def histograms(self) -> NDArray[np.int32]:
+        """Each tile's grey levels, as counts[y, x, grey]. Each pixel is visited once."""
+        grey = cv2.cvtColor(self.pixels, cv2.COLOR_RGB2GRAY)
+        stride = self.tiling.stride_px
+        cells = size_of(grey).shrunk(stride)
+        first_bin = np.arange(grey.shape[1]) // stride * GREYS
+        counts = np.empty((cells.height, cells.width * GREYS), np.int32)
+        for row, strip in enumerate(grey.reshape(cells.height, stride, -1)):
+            counts[row] = np.bincount((strip + first_bin).ravel(), minlength=counts.shape[1])
+        return self.tiling.sum_per_tile(counts.reshape(cells.height, cells.width, GREYS))

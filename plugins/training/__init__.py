@@ -1,0 +1,1 @@
+"""Making tissue models, with the very stages that inference uses."""

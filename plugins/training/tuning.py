@@ -1,0 +1,82 @@
+"""The paper's sweep over scale and tile size: one fold each, compared by held-out loss."""
+
+import itertools
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from slidelane.dicom_io.core.errors import SettingsError, SlidelaneError
+from slidelane.dicom_io.core.progress import Progress
+from slidelane.dicom_io.core.validation import checked
+from slidelane.plugins.stages.screen import AcceptAll
+from slidelane.plugins.training.dataset import TRAIN, check_samples, read_samples
+from slidelane.plugins.training.ensemble import Split, fit_fold
+from slidelane.plugins.training.preparation import prepare
+from slidelane.plugins.training.recipe import Recipe
+from slidelane.plugins.training.train import tasks_of
+
+
+class Trial(NamedTuple):
+    mpp: float
+    tile_px: int
+    loss: float | None = None
+    """Cross-entropy, with the classes weighted equally."""
+    balanced_accuracy: float | None = None
+    skipped: str | None = None
+
+
+def sweep(
+    recipe: Recipe,
+    data: Path,
+    task_name: str,
+    scales: Sequence[float],
+    tile_sizes: Sequence[int],
+    work: Path,
+    progress: Progress,
+) -> Iterator[Trial]:
+    """Uses the train split alone. A pair that the data cannot serve is skipped, with the reason."""
+    method = getattr(recipe, task_name)
+    if not method:
+        raise SettingsError(f"the recipe has no [{task_name}]")
+    samples = [sample for sample in read_samples(recipe, data) if sample.split == TRAIN]
+    split = Split(samples, recipe.folds, recipe.seed)
+    for mpp, tile_px in itertools.product(scales or [method.mpp], tile_sizes or [method.tile_px]):
+        try:
+            # Loose tiles are scored here, so the stride plays no part.
+            values = method.model_dump() | {"mpp": mpp, "tile_px": tile_px, "stride_px": 4}
+            variant = recipe.model_copy(
+                update={task_name: checked(type(method), values, task_name)}
+            )
+            yield Trial(mpp, tile_px, *_try(variant, task_name, split, work, progress))
+        except SlidelaneError as error:
+            yield Trial(mpp, tile_px, skipped=str(error).splitlines()[0])
+    shutil.rmtree(work, ignore_errors=True)
+
+
+def _try(
+    recipe: Recipe, task_name: str, split: Split, work: Path, progress: Progress
+) -> tuple[float, float]:
+    task, fitting = next(pair for pair in tasks_of(recipe) if pair[0].name == task_name)
+    check_samples(split.samples, [task.classifier], progress)
+    prepared = prepare(task, split.samples, AcceptAll(), fitting.tiles_per_class, work, progress)
+    with closing(prepared.store):
+        held_out = np.flatnonzero(split.fold_of_samples[prepared.store.samples] == 0)
+        if not len(held_out):
+            raise SettingsError("sifting left no held-out tile")
+        network = fit_fold(0, prepared, split, fitting, work, progress)
+        scores = np.concatenate(
+            [
+                network.predict_on_batch(tiles.astype(np.float32))
+                for tiles in prepared.tiles(held_out)
+            ]
+        )
+    scores = scores if task.subtypes else np.hstack([1 - scores, scores])
+    labels = np.asarray(prepared.store.labels)[held_out]
+    by_class = [(label, scores[labels == label]) for label in np.unique(labels)]
+    loss = np.mean([-np.log(own[:, label].clip(1e-7)).mean() for label, own in by_class])
+    accuracy = np.mean([(own.argmax(axis=1) == label).mean() for label, own in by_class])
+    return round(float(loss), 4), round(float(accuracy), 4)

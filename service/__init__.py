@@ -1,0 +1,1 @@
+"""Command line, settings, spool, jobs and worker. Wires the rest together."""

@@ -1,0 +1,74 @@
+"""Progress and log lines, on standard error."""
+
+import logging
+import sys
+import time
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from slidelane.dicom_io.core.progress import Progress
+
+_LINE_SECONDS = 10
+
+
+def start_logging(level: int) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%F %T"))
+    logger = logging.getLogger("slidelane")
+    logger.handlers, logger.propagate = [handler], False
+    logger.setLevel(level)
+    # Libraries quote odd header values, which may name a patient. We report what matters.
+    logging.getLogger().addHandler(logging.NullHandler())
+    warnings.simplefilter("ignore")
+
+
+def log_level() -> int:
+    return logging.getLogger("slidelane").level
+
+
+def complain(error: Exception) -> None:
+    cause = str(error)
+    if isinstance(error, OSError) and error.strerror:
+        cause = f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    print(f"Error: {cause}", file=sys.stderr)
+
+
+@contextmanager
+def shown_progress() -> Iterator[Progress]:
+    """A bar on a terminal; elsewhere a line for each task, and one now and then."""
+    if not sys.stderr.isatty():
+        yield _Lines()
+        return
+    import rich.console
+    import rich.progress
+
+    with rich.progress.Progress(
+        rich.progress.SpinnerColumn(),
+        rich.progress.TextColumn("{task.description}", markup=False),
+        rich.progress.BarColumn(),
+        rich.progress.TaskProgressColumn(),
+        rich.progress.TimeElapsedColumn(),
+        console=rich.console.Console(stderr=True),
+        transient=True,
+        redirect_stdout=sys.stdout.isatty(),
+    ) as bars:
+        bar = bars.add_task("Starting")
+
+        def show(task: str, done: int, total: int) -> None:
+            if task != bars.tasks[0].description:
+                bars.reset(bar)
+            bars.update(bar, description=task, completed=done, total=total)
+
+        yield show
+
+
+class _Lines:
+    def __init__(self) -> None:
+        self._task, self._next = "", 0.0
+
+    def __call__(self, task: str, done: int, total: int) -> None:
+        if task != self._task or time.monotonic() >= self._next:
+            share = f" {done / total:.0%}" if task == self._task and total else ""
+            print(f"{task}...{share}", file=sys.stderr, flush=True)
+            self._task, self._next = task, time.monotonic() + _LINE_SECONDS

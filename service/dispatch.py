@@ -1,0 +1,67 @@
+"""Deciding when a slide's analysis starts, and picking up slides whose job was lost."""
+
+import logging
+
+from slidelane.dicom_io.core.errors import SlidelaneError
+from slidelane.dicom_io.slides.slide import Slide
+from slidelane.plugins import TissueModel
+from slidelane.service.database import State
+from slidelane.service.jobs import Jobs
+from slidelane.service.ledger import Entry
+
+log = logging.getLogger(__name__)
+
+
+def can_start_early(slide: Slide, model: TissueModel) -> bool:
+    """With a provably complete level this near the model's scale, no other is worth the wait."""
+    return all(
+        level.complete and level.spacing and level.spacing.mpp * 2 > classifier.method.mpp
+        for classifier, level in zip(model.classifiers, model.levels_read(slide), strict=True)
+    )
+
+
+class Dispatcher:
+    def __init__(self, jobs: Jobs, model: TissueModel | None) -> None:
+        self._jobs, self._ledger, self._model = jobs, jobs.ledger, model
+        self._looked_at: dict[str, int] = {}
+
+    def start_due_slides(self) -> None:
+        receiving = self._ledger.entries(State.RECEIVING)
+        for entry in receiving:
+            if entry.is_quiet or self._is_ready_early(entry):
+                with self._ledger.changing(entry.id) as change:
+                    if self._model:
+                        self._jobs.queue_analysis(change)
+                    else:
+                        log.warning("slide %s is kept as unrouted: no model is set", entry.id)
+                        change.set(state=State.UNROUTED, reason="no model is set")
+        self._looked_at = {entry.id: entry.revision for entry in receiving}
+
+    def resume_stranded_slides(self) -> None:
+        """Those whose job ended without finishing, or that waited for a model or a PACS."""
+        waiting = [State.QUEUED, State.ANALYSING]
+        waiting += [State.UNROUTED] if self._model else []
+        waiting += [State.DELIVERING] if self._jobs.settings.pacs else []
+        for entry in self._ledger.entries(*waiting):
+            if entry.job and self._jobs.queue.is_unfinished(entry.job):
+                continue
+            with self._ledger.changing(entry.id) as change:
+                if (change.entry.job, change.entry.state) != (entry.job, entry.state):
+                    continue
+                if entry.state == State.DELIVERING:
+                    self._jobs.queue_delivery(change)
+                else:
+                    change.reopen()
+
+    def _is_ready_early(self, entry: Entry) -> bool:
+        if (
+            not self._model
+            or entry.analysed_early
+            or self._looked_at.get(entry.id) == entry.revision
+        ):
+            return False
+        try:
+            return can_start_early(self._jobs.spool.slide(entry.id), self._model)
+        except SlidelaneError:
+            # Whatever is wrong gets reported once the slide is quiet.
+            return False

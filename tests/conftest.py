@@ -1,0 +1,44 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from slidelane.dicom_io.core.geometry import Size
+from slidelane.dicom_io.slides.conversion import write_pyramid
+from slidelane.plugins import load_model
+from slidelane.plugins.phantom import Phantom
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="a skipped test fails")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("--no-skips"):
+        report.outcome = "failed"
+    return report
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if "SLIDELANE_DATA" not in os.environ:
+        pytest.skip("SLIDELANE_DATA is not set")
+    return Path(os.environ["SLIDELANE_DATA"]).absolute()
+
+
+@pytest.fixture(scope="session")
+def phantom_model():
+    return load_model("phantom")
+
+
+@pytest.fixture(scope="session")
+def phantom():
+    return Phantom(3, Size(1900, 1400), tissue_share=0.5)
+
+
+@pytest.fixture(scope="session")
+def pyramid(phantom, tmp_path_factory):
+    """The phantom's DICOM files, finest first. Tests change only copies of them."""
+    return write_pyramid(phantom.slide(), tmp_path_factory.mktemp("session") / "pyramid")

@@ -1,0 +1,235 @@
+import ipaddress
+import socket
+import struct
+import subprocess
+import time
+from contextlib import contextmanager
+
+import numpy as np
+import pydicom
+import pytest
+from pydicom.uid import VLWholeSlideMicroscopyImageStorage as WSI
+from pynetdicom import AE
+from pynetdicom.pdu_primitives import P_DATA
+
+from slidelane.dicom_io.core.errors import NetworkError, SettingsError
+from slidelane.dicom_io.network import internals
+from slidelane.dicom_io.network.listener import Sender, listening
+from slidelane.dicom_io.network.peer import Peer
+from slidelane.dicom_io.network.sender import send_files
+from slidelane.plugins import analyse, write_results
+from slidelane.service import database
+from slidelane.service.intake import Intake
+from slidelane.service.ledger import Ledger
+from slidelane.service.settings import ListenerSettings
+from slidelane.service.spool import Spool
+from tests.programs import free_port, program, started, storescu, wait_for
+from tests.slides import edited, open_slide
+
+
+class Receiver:
+    def __init__(self, folder):
+        self.spool = Spool(folder)
+        self.spool.incoming.mkdir(parents=True)
+        engine = database.connect(self.spool.database)
+        database.prepare(engine)
+        self.ledger = Ledger(engine)
+        self.intake = Intake(self.spool, self.ledger, ListenerSettings())
+
+    @contextmanager
+    def listening(self, **options):
+        with listening(
+            Peer("SLIDELANE", "127.0.0.1", 0), self.intake, [WSI], **options
+        ) as self.peer:
+            yield self
+
+    def stored(self):
+        return sorted(self.spool.data.glob("slides/**/*.dcm"))
+
+    def partial(self):
+        return list(self.spool.incoming.iterdir())
+
+    def associate(self):
+        entity = AE()
+        entity.add_requested_context(WSI, "1.2.840.10008.1.2.4.50")
+        return entity.associate(self.peer.host, self.peer.port)
+
+
+@pytest.fixture
+def receiver(tmp_path):
+    with Receiver(tmp_path / "data").listening(stall_seconds=3) as running:
+        yield running
+
+
+def send_only_the_start(association, file):
+    """Begin a real C-STORE, and fall silent after its first data PDU."""
+    send, sent = association.dul.send_pdu, []
+
+    def limited(primitive):
+        sent.append(primitive)
+        if len(sent) > 2:
+            association.dul.send_pdu = send
+            raise InterruptedError
+        send(primitive)
+
+    association.dul.send_pdu = limited
+    with pytest.raises(InterruptedError):
+        association.send_c_store(pydicom.dcmread(file))
+
+
+def test_dcmtk_echoes_and_stores(receiver, pyramid):
+    subprocess.run([program("echoscu"), "127.0.0.1", str(receiver.peer.port)], check=True)
+    assert storescu(receiver.peer.port, *pyramid).returncode == 0
+    stored = {pydicom.dcmread(file).PixelData for file in receiver.stored()}
+    assert stored == {pydicom.dcmread(file).PixelData for file in pyramid}
+    assert receiver.partial() == []
+    wait_for(lambda: receiver.ledger.entries()[0].quiet_at < time.time() + 3, 5)
+
+
+def test_a_cut_instance_is_refused_with_the_cause_and_the_rest_is_kept(receiver, pyramid, tmp_path):
+    (tmp_path / "cut.dcm").write_bytes(pyramid[0].read_bytes()[:200_000])
+    with pytest.raises(NetworkError, match=r"refused 1 of 2 .* cut short.*0xC000"):
+        send_files([tmp_path / "cut.dcm", pyramid[1]], receiver.peer, "TEST")
+    assert (len(receiver.stored()), receiver.partial()) == (1, [])
+
+
+def test_a_uid_that_differs_from_the_requests_is_refused(receiver, pyramid, tmp_path):
+    dataset = pydicom.dcmread(pyramid[-1])
+    dataset.file_meta.MediaStorageSOPInstanceUID = "1.2.3"
+    dataset.save_as(tmp_path / "other.dcm")
+    with pytest.raises(NetworkError, match="not the instance's"):
+        send_files([tmp_path / "other.dcm"], receiver.peer, "TEST")
+    assert receiver.stored() == []
+
+
+def test_other_content_under_a_known_uid_overwrites_nothing(receiver, pyramid, tmp_path):
+    files = [pyramid[-1], pyramid[-1], *edited(pyramid[-1:], tmp_path, PatientName="Other")]
+    send_files(files, receiver.peer, "TEST")
+    assert sorted(str(pydicom.dcmread(file).PatientName) for file in receiver.stored()) == [
+        "",
+        "Other",
+    ]
+
+
+def test_a_spool_that_cannot_be_written_is_out_of_resources_until_it_can(receiver, pyramid):
+    receiver.spool.incoming.rmdir()
+    with pytest.raises(NetworkError, match="0xA700"):
+        send_files(pyramid[:1], receiver.peer, "TEST")
+    receiver.spool.incoming.mkdir()
+    send_files(pyramid[:1], receiver.peer, "TEST")
+    assert len(receiver.stored()) == 1
+
+
+def test_a_full_disk_is_held_back_as_an_error(tmp_path):
+    file = internals.PartialFile(tmp_path)
+    file.close()
+    file._file = open("/dev/full", "wb")  # noqa: PTH123, SIM115
+    file.write(bytes(100_000))
+    assert (file.error.errno, list(tmp_path.iterdir())) == (28, [])
+
+
+def test_a_transfer_in_flight_holds_its_slide_and_an_abort_leaves_no_file(receiver, pyramid):
+    send_files(pyramid[1:], receiver.peer, "TEST")
+    wait_for(lambda: receiver.ledger.entries()[0].quiet_at < time.time() + 3, 5)
+    association = receiver.associate()
+    send_only_the_start(association, pyramid[0])
+    wait_for(lambda: any(file.stat().st_size > 100_000 for file in receiver.partial()), 5)
+    receiver.intake.hold_slides_in_flight()
+    association.abort()
+    wait_for(lambda: not receiver.partial(), 10)
+    assert receiver.ledger.entries()[0].quiet_at > time.time() + 40
+
+
+def test_a_stall_inside_a_pdu_is_dropped(receiver, pyramid):
+    association = receiver.associate()
+    send_only_the_start(association, pyramid[0])
+    wait_for(lambda: any(file.stat().st_size > 100_000 for file in receiver.partial()), 5)
+    association.dul.socket.socket.sendall(struct.pack(">BBL", 4, 0, 1000) + bytes(10))
+    wait_for(lambda: not receiver.partial(), 20)
+    association.abort()
+    assert receiver.stored() == []
+
+
+def test_an_oversized_pdu_and_endless_commands_are_dropped(tmp_path, pyramid):
+    with Receiver(tmp_path).listening() as receiver:
+        with socket.create_connection(receiver.peer[1:], timeout=5) as connection:
+            connection.sendall(struct.pack(">BBL", 1, 0, 2**31))
+            assert connection.recv(1) in (b"", b"\x07")
+        association = receiver.associate()
+        for _ in range(30):
+            fragment = P_DATA()
+            fragment.presentation_data_value_list = [[1, b"\x01" + bytes(200_000)]]
+            association.dul.send_pdu(fragment)
+        wait_for(lambda: not association.is_established, 20)
+        send_files(pyramid[-1:], receiver.peer, "TEST")
+        assert len(receiver.stored()) == 1
+
+
+def test_slow_storage_is_not_taken_for_the_senders_silence(tmp_path, pyramid):
+    receiver = Receiver(tmp_path)
+    keep = receiver.spool.keep
+    receiver.spool.keep = lambda instance: (time.sleep(1.5), keep(instance))
+    with receiver.listening(stall_seconds=1):
+        send_files(pyramid[-2:], receiver.peer, "TEST")
+    assert len(receiver.stored()) == 2
+
+
+def test_sending_is_paced(receiver, pyramid):
+    association = receiver.associate()
+    association.acceptor.primitive.maximum_length_received = 512
+    internals.pace_sending(association)
+    queue, depths = association.dul.to_provider_queue, []
+    put = queue.put
+    queue.put = lambda item: (put(item), depths.append(queue.qsize()))
+    assert association.send_c_store(pyramid[0]).Status == 0
+    association.release()
+    assert len(depths) > 500
+    assert max(depths) <= 64
+
+
+def test_only_allowed_senders_get_in(tmp_path, pyramid):
+    allowed = [
+        Sender("SCANNER", ipaddress.ip_network("127.0.0.1")),
+        Sender("FAR", ipaddress.ip_network("127.9.0.0/16")),
+    ]
+    with Receiver(tmp_path).listening(senders=allowed) as receiver:
+        for title in "STRANGER", "FAR":
+            with pytest.raises(NetworkError, match="rejected"):
+                send_files(pyramid[-1:], receiver.peer, title)
+        assert receiver.stored() == []
+        send_files(pyramid[-1:], receiver.peer, "SCANNER")
+        assert len(receiver.stored()) == 1
+
+
+@pytest.mark.parametrize("only", ["+x=", "+xi"])
+def test_a_pacs_without_jpeg_ls_gets_the_same_pixels_uncompressed(
+    pyramid, phantom_model, tmp_path, only
+):
+    slide, port = open_slide(pyramid[0]), free_port()
+    write_results(slide, analyse(slide, phantom_model), tmp_path / "sent")
+    files = sorted((tmp_path / "sent").glob("*.dcm"))
+    with started([program("storescp"), only, "-od", tmp_path, str(port)], port):
+        send_files(files, Peer("ANY", "127.0.0.1", port), "TEST")
+    for sent in map(pydicom.dcmread, files):
+        (received,) = map(pydicom.dcmread, tmp_path.glob(f"*{sent.SOPInstanceUID}"))
+        assert sent.Modality == "SR" or np.array_equal(received.pixel_array, sent.pixel_array)
+
+
+def test_a_peer_that_is_down_is_named(pyramid):
+    with pytest.raises(NetworkError, match="cannot reach PACS@127"):
+        send_files(pyramid, Peer("PACS", "127.0.0.1", free_port()), "TEST")
+
+
+def test_addresses():
+    assert Peer.parse(" MY PACS@pacs.example:104") == ("MY PACS", "pacs.example", 104)
+    assert Peer.parse("A@[::1]:104") == ("A", "::1", 104)
+    for wrong in (
+        "host:104",
+        "A@host",
+        "A@host:0",
+        "A@host:70000",
+        f"{'A' * 17}@host:1",
+        "A\\B@host:1",
+    ):
+        with pytest.raises(SettingsError, match="AET@HOST:PORT"):
+            Peer.parse(wrong)

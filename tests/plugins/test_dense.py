@@ -1,0 +1,103 @@
+"""Dense evaluation against the paper's network, run on each whole tile."""
+
+import numpy as np
+import pytest
+
+from slidelane.dicom_io.core.errors import ModelError
+from slidelane.dicom_io.core.geometry import Box
+from slidelane.plugins.manifest import MAX_TILE_PX, MIN_TILE_PX
+from slidelane.plugins.networks.backend import keras
+from slidelane.plugins.networks.five_layer import FiveLayer
+from slidelane.plugins.stages.segment import Dense, TileByTile
+from slidelane.plugins.tiles import Block, Tiling
+
+SIZES = range(MIN_TILE_PX, MAX_TILE_PX + 1)
+
+
+def geometries():
+    """Tile sizes with the same blocks and footprint differ only in the dense layers' width.
+
+    So each such group is tested at its largest size, where the network ignores the most.
+    """
+    paper = FiveLayer()
+    groups = {(paper.blocks_for(size), paper.footprint_px(size)): size for size in SIZES}
+    usual = [(None, size) for size in sorted({*groups.values(), 32, 46, 94, 150, 200})]
+    return [*usual, (2, 33), (2, 50), (3, 50), (3, 101), (4, 110), (4, 200)]
+
+
+def randomised(network, random):
+    """With batch norm far from the identity, and scores that vary from tile to tile."""
+    for layer in network.layers:
+        weights = layer.get_weights()
+        if isinstance(layer, keras.layers.BatchNormalization):
+            ranges = (-1.5, 1.5), (-0.3, 0.3), (0, 0.5), (0.3, 1.5)
+            layer.set_weights([random.uniform(*span, len(weights[0])) for span in ranges])
+        elif weights:
+            spread = np.sqrt(2 / weights[0][..., 0].size)
+            layer.set_weights(
+                [
+                    random.normal(0, spread, weights[0].shape),
+                    random.normal(0, 0.1, weights[1].shape),
+                ]
+            )
+    return network
+
+
+@pytest.mark.parametrize(("blocks", "tile_px"), geometries())
+def test_dense_scores_are_the_tile_by_tile_scores(blocks, tile_px):
+    random, architecture = np.random.default_rng(tile_px), FiveLayer(blocks=blocks)
+    network = randomised(architecture.build(tile_px), random)
+    paper = keras.Sequential([keras.Input((tile_px, tile_px, 3)), *architecture.layers(tile_px)])
+    paper.set_weights(network.get_weights())
+    widest = architecture.max_stride_px(tile_px)
+    for stride in range(4, widest + 1, 4):
+        if widest % stride:
+            continue
+        tiling = Tiling(architecture.footprint_px(tile_px), stride)
+        rows, columns = 2 + widest // stride, 3 + widest // stride
+        box = tiling.pixels_under(Box(0, 0, columns, rows))
+        pixels = random.integers(0, 256, (box.bottom + 32, box.right + 32, 3), np.uint8)
+        dense = Dense().prepare([network], stride)(
+            Block(pixels[box.slices], tiling), np.ones((rows, columns), bool)
+        )
+        corners = [(0, 0), (0, columns - 1), (rows - 1, 0), (rows - 1, columns - 1)]
+        places = np.array([*corners, *random.integers((rows, columns), size=(4, 2))])
+        tiles = np.stack([pixels[y:, x:][:tile_px, :tile_px] for y, x in places * stride + 1])
+        expected = np.asarray(paper(tiles.astype(np.float32)))
+        assert np.ptp(expected) > 1e-3
+        assert np.abs(dense[0][*places.T] - expected).max() < 1e-4
+
+
+def test_the_footprint_is_what_the_pooled_features_see_at_every_size():
+    for size in SIZES:
+        side, blocks = size, FiveLayer().blocks_for(size)
+        for _ in range(blocks):
+            side = (side - 2) // 2
+        assert side >= 1
+        for _ in range(blocks):
+            side = side * 2 + 2
+        assert FiveLayer().footprint_px(size) == side + 2
+    assert FiveLayer().footprint_px(150) == 126 + 2
+
+
+@pytest.mark.parametrize(("stride", "outputs"), [(16, 1), (8, 3)])
+def test_strips_that_follow_scattered_tiles_change_no_score(stride, outputs):
+    random = np.random.default_rng(stride)
+    folds = [randomised(FiveLayer().build(78, outputs), random) for _ in range(2)]
+    tiling = Tiling(80, stride)
+    keep = random.random((400 // stride, 1300 // stride)) < 0.01
+    keep[3] = True
+    box = tiling.pixels_under(Box(0, 0, *keep.shape[::-1]))
+    block = Block(random.integers(0, 256, (box.bottom, box.right, 3), np.uint8), tiling)
+    dense, single = (stage.prepare(folds, stride)(block, keep) for stage in (Dense(), TileByTile()))
+    assert np.abs(dense - single)[:, keep].max() < 1e-4
+
+
+def test_the_papers_parameter_count():
+    assert FiveLayer().build(200).count_params() == 439_793
+
+
+def test_a_network_that_pads_is_refused():
+    padded = keras.Sequential([keras.Input((32, 32, 3)), keras.layers.Conv2D(4, 3, padding="same")])
+    with pytest.raises(ModelError, match="tile-by-tile"):
+        Dense().prepare([padded], 4)

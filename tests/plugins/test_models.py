@@ -1,0 +1,89 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from slidelane.dicom_io.core.errors import ModelError
+from slidelane.plugins import Combiner, SlidelaneError, analyse, hookimpl, load_model
+from slidelane.plugins.registry import Registry
+from slidelane.plugins.stages.combine import Mean
+from slidelane.plugins.training.recipe import read_recipe
+from tests.slides import copy_model
+
+
+class Halved(Combiner):
+    name = "halved"
+
+    def combine(self, scores):
+        return scores.mean(axis=0) / 2
+
+
+class Vendor:
+    def __init__(self, stage):
+        self.stage = stage
+
+    @hookimpl
+    def slidelane_stages(self):
+        return [self.stage]
+
+
+def test_a_plugin_changes_only_the_model_that_chooses_it(phantom_model, phantom, tmp_path):
+    registry = Registry(Vendor(Halved))
+    folder = copy_model(phantom_model, tmp_path / "model", 'name = "mean"', 'name = "halved"')
+    models = phantom_model, load_model("phantom", registry), load_model(folder, registry)
+    before, after, chosen = (analyse(phantom.slide(), model) for model in models)
+    assert np.array_equal(before.tumour.probability, after.tumour.probability)
+    assert np.allclose(before.tumour.probability, chosen.tumour.probability * 2)
+    assert before.model.sha256 == after.model.sha256 != chosen.model.sha256
+
+
+def test_clashing_names_are_an_error():
+    with pytest.raises(ModelError, match="2 plugins offer the combine 'mean'"):
+        load_model("phantom", Registry(Vendor(Mean)))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("format_version = 1", "format_version = 2", "newer Slidelane"),
+        ("stride_px = 32", "stride_px = 24", "must divide 32"),
+        ("stride_px", "strid_px", "strid_px: unknown key"),
+        ("tile_px = 200", "tile_px = 150", "does not fit"),
+        ('"reinhard"', '"macenko"', "unknown stain 'macenko'.*reinhard"),
+        ("max_share = 0.5", "max_share = 5", "black-or-white.*max_share"),
+        ('sha256 = "', 'sha256 = "0', "checksum"),
+        ('"segmentation-1.safetensors"', '"../x"', "file"),
+        ('"segmentation-1.safetensors"', '"gone"', "missing"),
+        ("name = ", "name ", "not valid TOML"),
+    ],
+)
+def test_a_wrong_model_folder_is_refused_with_the_cause(phantom_model, tmp_path, old, new, message):
+    with pytest.raises(SlidelaneError, match=message):
+        load_model(copy_model(phantom_model, tmp_path / "model", old, new)).warm()
+
+
+def test_scores_that_are_not_numbers_are_an_error_and_not_a_clear_slide(phantom):
+    model = load_model("phantom")
+    last = model.segmentation.networks[0].layers[-1]
+    last.set_weights([np.full_like(weights, np.nan) for weights in last.get_weights()])
+    with pytest.raises(ModelError, match="not probabilities"):
+        analyse(phantom.slide(), model)
+
+
+@pytest.mark.parametrize("name", ["breast", "colon", "phantom"])
+def test_a_bundled_model_is_small_and_follows_its_recipe(name):
+    model, recipe = load_model(name), read_recipe(Path(f"config/recipes/{name}.toml"))
+    assert sum(file.stat().st_size for file in model.folder.iterdir()) < 15e6
+    assert "Results: train split, out of fold" in (model.folder / "MODEL_CARD.md").read_text()
+    assert model.identity.research_only
+    assert len(model.manifest.segmentation.folds) == recipe.folds == 4
+    for key in "mpp", "tile_px", "stride_px", "architecture":
+        assert getattr(model.manifest.segmentation, key) == getattr(recipe.segmentation, key)
+
+
+def test_the_public_api_and_the_service_do_not_import_tensorflow():
+    code = "import slidelane.plugins as p, slidelane.service.server, sys; p.load_model('phantom');"
+    code += "print({'tensorflow', 'keras'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

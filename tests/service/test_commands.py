@@ -1,0 +1,122 @@
+import json
+import re
+from pathlib import Path
+
+import pydicom
+import pytest
+from PIL import Image
+
+from slidelane.dicom_io.core.errors import SettingsError
+from slidelane.service.settings import ListenerSettings, Settings, load_settings
+from tests.programs import Orthanc, free_port, slidelane
+from tests.slides import validator_errors
+
+
+def findings_in(folder):
+    return json.loads((folder / "findings.json").read_text())
+
+
+def test_analyze_goes_on_after_bad_slides_and_keeps_namesakes_apart(pyramid, tmp_path):
+    (tmp_path / "text.dcm").write_text("not DICOM")
+    (tmp_path / "cut.dcm").write_bytes(pyramid[0].read_bytes()[:50_000])
+    (tmp_path / "empty").mkdir()
+    Image.new("RGB", (500, 400), "white").save(tmp_path / "pyramid.png")
+    slides = "text.dcm", "cut.dcm", "absent", "empty", pyramid[0].parent, "pyramid.png"
+    run = slidelane(
+        "analyze", *slides, "--model", "phantom", "--out", "out", "--mpp", 4, cwd=tmp_path
+    )
+    assert run.returncode == 1
+    for cause in (
+        "text.dcm is not DICOM",
+        "cut.dcm is cut short",
+        "absent: No such file",
+        "empty has no DICOM",
+    ):
+        assert cause in run.stderr
+    assert sorted(folder.name for folder in (tmp_path / "out").iterdir()) == [
+        "pyramid",
+        "pyramid-2",
+    ]
+    found, blank = findings_in(tmp_path / "out/pyramid"), findings_in(tmp_path / "out/pyramid-2")
+    assert (found["status"], found["reason"], found["subtype"]) == ("lesions-found", None, None)
+    assert {"area_mm2", "long_axis_mm", "probability"} <= set(found["lesions"][0])
+    assert 0 < found["tiles"]["kept"] < found["tiles"]["total"]
+    assert 0.9 < found["tissue_analysed"] <= 1
+    assert {"name", "version", "sha256"} <= set(found["model"])
+    assert {"rescale", "stain", "sift", "segment", "write", "total"} <= set(found["seconds"])
+    assert (blank["status"], blank["reason"]) == (
+        "not-analysable",
+        "No tissue was found on the slide.",
+    )
+
+
+def test_other_programs_files_get_findings_or_a_cause(real_data, tmp_path):
+    slides = [*(real_data / "formats/dicom").iterdir(), *(real_data / "formats/slides").iterdir()]
+    run = slidelane("analyze", *slides, "--model", "breast", "--out", tmp_path)
+    assert "only label or overview images" in run.stderr
+    assert "too coarse" in findings_in(tmp_path / "camelyon-overview")["reason"]
+    assert "greyscale" in findings_in(tmp_path / "sm_image_grayscale")["reason"]
+    assert findings_in(tmp_path / "sm_image")["status"] == "not-analysable"
+    assert (
+        findings_in(tmp_path / "cmu1-pyramid")["status"]
+        == findings_in(tmp_path / "cmu-1-small-region")["status"]
+    )
+    assert validator_errors(*tmp_path.glob("cmu*/*.dcm")) == []
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (
+            "analyze x.png --model brest --out out",
+            "unknown model 'brest'; those installed are: breast",
+        ),
+        ("analyze x.png --model phantom --out out", "--mpp"),
+        ("analyze x.png --model phantom --out x.png/out --mpp 4", "x.png"),
+        ("serve --model brest", "unknown model"),
+        ("serve --pacs nowhere", "AET@HOST:PORT"),
+        ("serve --config absent.toml", "cannot read absent.toml"),
+        (f"send x.png PACS@127.0.0.1:{free_port()} --mpp 4", "cannot reach PACS"),
+        ("demo x.png --mpp 4", "--model"),
+        ("train x.png", "not UTF-8"),
+    ],
+)
+def test_a_mistake_gets_a_message(tmp_path, arguments, message):
+    Image.new("RGB", (50, 40), "white").save(tmp_path / "x.png")
+    run = slidelane(*arguments.split(), cwd=tmp_path)
+    assert run.returncode == 1
+    assert message in run.stderr
+
+
+def test_the_results_of_analyze_refer_to_what_send_sends(phantom, tmp_path):
+    Image.fromarray(phantom.read_all()).save(tmp_path / "slide.jpg", quality=95)
+    with Orthanc(tmp_path / "orthanc").running() as pacs:
+        assert (
+            slidelane("send", "slide.jpg", pacs.address, "--mpp", 4, cwd=tmp_path).returncode == 0
+        )
+        sent = {one.SOPInstanceUID for one in pacs.instances("SM")}
+    slidelane("analyze", "slide.jpg", "--mpp", 4, "--model", "phantom", "--out", ".", cwd=tmp_path)
+    evidence = pydicom.dcmread(
+        tmp_path / "slide/report.dcm"
+    ).CurrentRequestedProcedureEvidenceSequence
+    referred = evidence[0].ReferencedSeriesSequence[0].ReferencedSOPSequence
+    assert {one.ReferencedSOPInstanceUID for one in referred} == sent
+    assert len(sent) == 4
+
+
+def test_the_annotated_settings_show_every_key_with_its_default(tmp_path):
+    text = re.sub(r"(?m)^# (?=\w+ = |\[\[)", "", Path("config/slidelane.toml").read_text())
+    (tmp_path / "all.toml").write_text(text)
+    settings = load_settings(tmp_path / "all.toml")
+    assert settings.model_fields_set == set(Settings.model_fields)
+    assert settings.listener.model_fields_set == set(ListenerSettings.model_fields)
+    assert settings.listener.model_dump(exclude={"senders"}) == ListenerSettings().model_dump(
+        exclude={"senders"}
+    )
+    assert settings.data == tmp_path / "slidelane-data"
+
+
+def test_listening_beyond_loopback_needs_allowed_senders(tmp_path):
+    (tmp_path / "open.toml").write_text('[listener]\nhost = "0.0.0.0"')
+    with pytest.raises(SettingsError, match="allowed senders"):
+        load_settings(tmp_path / "open.toml")

@@ -1,0 +1,167 @@
+"""The service as a lab runs it: DCMTK's storescu in front, and Orthanc behind."""
+
+import os
+import signal
+import socket
+
+import cv2
+import numpy as np
+import pydicom
+import pytest
+from pydicom.encaps import encapsulate
+
+from slidelane.dicom_io.slides.conversion import write_pyramid
+from tests.programs import Orthanc, Service, is_listening, slidelane, storescu, wait_for
+from tests.slides import edited, iou, open_slide, reported_status, rescan, segment, validator_errors
+
+
+@pytest.fixture(scope="module")
+def shared_pacs(tmp_path_factory):
+    with Orthanc(tmp_path_factory.mktemp("orthanc")).running() as orthanc:
+        yield orthanc
+
+
+@pytest.fixture
+def pacs(shared_pacs):
+    shared_pacs.clear()
+    return shared_pacs
+
+
+@pytest.fixture(scope="module")
+def service(shared_pacs, tmp_path_factory):
+    with Service(
+        tmp_path_factory.mktemp("service"), "--model", "phantom", "--pacs", shared_pacs.address
+    ) as running:
+        yield running
+
+
+def send(service, files, state="delivered"):
+    """Send, and wait until the newest slide is in that state."""
+    assert storescu(service.port, *files).returncode == 0
+    wait_for(lambda: service.slides()[-1]["state"] == state)
+    return service.slides()[-1]
+
+
+def finest_mask(pacs):
+    masks = [one for one in pacs.instances("SEG") if one.SegmentationType == "BINARY"]
+    finest = max(masks, key=lambda one: one.TotalPixelMatrixRows)
+    return finest.pixel_array, finest
+
+
+def test_a_real_slide_goes_from_scanner_to_pacs_in_any_order(real_data, pacs, tmp_path):
+    files = write_pyramid(open_slide(real_data / "breast/slide/14082.png", 8), tmp_path / "14082")
+    assert (
+        slidelane(
+            "analyze", tmp_path / "14082", "--model", "breast", "--out", tmp_path / "out"
+        ).returncode
+        == 0
+    )
+    analysed = tmp_path / "out/14082/mask-0.dcm"
+    assert (
+        iou(segment(analysed), cv2.imread(str(real_data / "breast/slide/14082-tumour.png"), 0) > 0)
+        > 0.5
+    )
+    assert validator_errors(*analysed.parent.glob("*.dcm")) == []
+
+    with Service(tmp_path / "service", "--model", "breast", "--pacs", pacs.address) as service:
+        orders = (
+            [files],
+            [rescan(files, tmp_path / "b")[::-1]],
+            [[one] for one in np.roll(rescan(files, tmp_path / "c"), 2)],
+        )
+        for associations in orders:
+            pacs.clear()
+            for some in associations[:-1]:
+                assert storescu(service.port, *some).returncode == 0
+            send(service, associations[-1])
+            (report,) = pacs.instances("SR")
+            assert reported_status(report) == "Lesions found"
+            assert len(pacs.instances("SEG")) == 2 * len(files)
+            assert np.array_equal(finest_mask(pacs)[0], pydicom.dcmread(analysed).pixel_array)
+
+
+def test_analysis_starts_early_and_the_results_cover_later_levels(service, pacs, pyramid, tmp_path):
+    files = rescan(pyramid, tmp_path)
+    # An abort leaves the slide in its long quiet period.
+    storescu(service.port, files[0], options=["--abort"])
+    wait_for(lambda: service.slides()[-1]["analysed_early"])
+    assert (service.slides()[-1]["state"], pacs.instances("SR")) == ("receiving", [])
+    send(service, files[1:])
+    assert len(pacs.instances("SEG")) == 8
+
+
+def test_a_late_or_repeated_instance_makes_no_second_set(service, pacs, pyramid, tmp_path):
+    files = rescan(pyramid, tmp_path)
+    send(service, files[:2])
+    slide = send(service, files)
+    send(service, rescan(pyramid[-1:], tmp_path / "next"))
+    assert len(list((service.data / "slides" / slide["id"] / "source").iterdir())) == 4
+    assert [reported_status(one) for one in pacs.instances("SR")].count("Lesions found") == 1
+    assert len(pacs.instances("SEG")) == 4
+
+
+def test_a_late_instance_reopens_a_slide_that_was_not_analysable(service, pacs, pyramid, tmp_path):
+    files = rescan(pyramid, tmp_path)
+    assert send(service, files[-1:])["status"] == "not-analysable"
+    assert send(service, files[-2:-1])["status"] == "not-analysable"
+    assert ([reported_status(one) for one in pacs.instances("SR")], pacs.instances("SEG")) == (
+        ["Not analysable"],
+        [],
+    )
+    assert send(service, files[:1])["status"] == "lesions-found"
+    assert sorted(map(reported_status, pacs.instances("SR"))) == ["Lesions found", "Not analysable"]
+
+
+def test_a_damaged_slide_fails_alone_and_a_good_copy_mends_it(service, pacs, pyramid, tmp_path):
+    files = edited(
+        rescan(pyramid[:1], tmp_path), tmp_path, PatientName="Secret^Name", PatientID="SECRET"
+    )
+    damaged = edited(files, tmp_path / "damaged", PixelData=encapsulate([b"\xff\xd8no JPEG!"] * 48))
+    assert "damaged frame" in send(service, damaged, "failed")["reason"]
+    assert pacs.instances("SR") == []
+    assert send(service, files)["status"] == "lesions-found"
+    assert "secret" not in service.log.lower()
+
+
+def test_killed_children_are_replaced(service, pacs, pyramid, tmp_path):
+    children = service.children()
+    assert set(children) == {True, False}, "only the analysis process has TensorFlow"
+    for pid in children.values():
+        os.kill(pid, signal.SIGKILL)
+    wait_for(lambda: "listener died" in service.log and is_listening(service.port))
+    assert send(service, rescan(pyramid, tmp_path))["status"] == "lesions-found"
+
+
+def test_nothing_is_lost_to_a_missing_model_a_kill_or_a_pacs_that_is_down(pyramid, tmp_path):
+    pacs = Orthanc(tmp_path / "orthanc")
+    options = tmp_path, "--model", "phantom", "--pacs", pacs.address
+    with Service(tmp_path) as service:
+        send(service, pyramid, "unrouted")
+    with Service(*options) as service:
+        service.wait_for_states("analysing")
+        service.kill()
+        wait_for(lambda: not is_listening(service.port))
+    with Service(*options) as service:
+        wait_for(lambda: "cannot reach ORTHANC@127.0.0.1" in service.log)
+        (slide,) = service.wait_for_states("delivering")
+        assert "cannot reach" in slide["reason"]
+        with pacs.running():
+            service.wait_for_states("delivered")
+            assert (len(pacs.instances("SR")), len(pacs.instances("SEG"))) == (1, 8)
+        assert service.log.count("analysing") == 1
+    assert list(service.data.rglob("*.part*")) == []
+
+
+def test_a_slide_that_takes_too_long_fails(pyramid, tmp_path):
+    (tmp_path / "settings.toml").write_text('model = "phantom"\nanalysis_timeout_seconds = 0.01')
+    with Service(tmp_path, "--config", tmp_path / "settings.toml") as service:
+        assert "took over 0.01 s" in send(service, pyramid[1:], "failed")["reason"]
+
+
+def test_a_port_or_a_data_folder_in_use_is_named(service, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        run = slidelane("serve", "--port", port, "--model", "phantom", "--data", tmp_path)
+    assert (run.returncode, f"port {port}: Address already in use" in run.stderr) == (1, True)
+    run = slidelane("serve", "--port", 0, "--data", service.data)
+    assert (run.returncode, "another Slidelane is using" in run.stderr) == (1, True)

@@ -2,6 +2,9 @@
 
 from pathlib import Path
 
+from slidelane.dicom_io.results.annotations import write_bulk_annotations, write_geojson
+from slidelane.dicom_io.results.overlay import write_overlay
+from slidelane.dicom_io.results.parametric_map import write_parametric_map
 from slidelane.dicom_io.results.picture import write_picture
 from slidelane.dicom_io.results.report import write_report
 from slidelane.dicom_io.results.segmentation import write_mask, write_probability
@@ -52,5 +55,9 @@ def slidelane_writers() -> dict[str, ResultWriter]:
         "mask": write_mask,
         "probability": write_probability,
         "report": write_report,
+        "overlay": write_overlay,
+        "annotations": write_bulk_annotations,
+        "parametric-map": write_parametric_map,
         "picture": write_picture,
+        "geojson": write_geojson,
     }

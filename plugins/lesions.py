@@ -27,8 +27,16 @@ def find_lesions(
     for region in regionprops(label(tumour.mask, connectivity=1)):
         rows, columns = region.coords.T
         areas_um2 = heights[rows] * widths[columns]
-        corners = _outer_corners(region.image) + region.bbox[:2]
-        outline_um = np.column_stack([x_edges[corners[:, 1]], y_edges[corners[:, 0]]])
+        filled = binary_fill_holes(region.image)
+        shapes = [(filled, (0, 0))]
+        shapes += [
+            (binary_fill_holes(hole.image), hole.bbox[:2])
+            for hole in regionprops(label(filled & ~region.image, connectivity=1))
+        ]
+        rings = (_corners(shape) + corner + region.bbox[:2] for shape, corner in shapes)
+        outline_um, *holes_um = (
+            np.column_stack([x_edges[x], y_edges[y]]) for y, x in map(np.transpose, rings)
+        )
         long_axis_mm = _longest_distance(outline_um) / 1e3
         lesions.append(
             Lesion(
@@ -36,6 +44,7 @@ def find_lesions(
                 long_axis_mm=long_axis_mm,
                 probability=float(np.average(tumour.probability[rows, columns], weights=areas_um2)),
                 outline_um=outline_um,
+                holes_um=tuple(holes_um),
                 size_class=_size_class(long_axis_mm, size_classes),
             )
         )
@@ -47,9 +56,9 @@ def _size_class(long_axis_mm: float, classes: Sequence[SizeClass]) -> Code | Non
     return private_code(max(exceeded, key=lambda one: one.over_mm).label) if exceeded else None
 
 
-def _outer_corners(shape: Mask) -> np.typing.NDArray[np.intp]:
+def _corners(shape: Mask) -> np.typing.NDArray[np.intp]:
     """The closed path of (row, column) along the cells' own edges, so it matches the mask."""
-    (midpoints,) = find_contours(np.pad(binary_fill_holes(shape), 1), 0.5)
+    (midpoints,) = find_contours(np.pad(shape, 1), 0.5)
     before, after = midpoints[:-1] - 0.5, midpoints[1:] - 0.5
     # A turn joins the midpoints of an upright and a level edge. Each gives the corner one axis.
     turns = (before != after).all(axis=1)

@@ -1,8 +1,9 @@
 """A slide's result folder."""
 
 import json
+import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -15,28 +16,51 @@ from slidelane.dicom_io.slides.slide import Slide
 from slidelane.plugins.registry import installed
 
 FINDINGS = "findings.json"
-DEFAULT_WRITERS = ("mask", "probability", "report", "picture")
+DEFAULT_RESULTS = ("mask", "probability", "overlay", "report")
+_ALWAYS = ("picture", "geojson")
 
 
-def write_results(slide: Slide, findings: Findings, folder: Path) -> Findings:
-    """Write the DICOM objects, the picture and `findings.json`, in place of any earlier ones.
+def write_results(
+    slide: Slide, findings: Findings, folder: Path, results: Sequence[str] = DEFAULT_RESULTS
+) -> Findings:
+    """Write the named results, the picture, GeoJSON and `findings.json`, in place of earlier ones.
 
     Returns the findings with the time for writing added.
     """
     started = time.perf_counter()
     slide = completed(slide)
-    writers = [installed().writer(name) for name in DEFAULT_WRITERS]
+    writers = {name: installed().writer(name) for name in (*results, *_ALWAYS)}
     with replacing_results(folder) as scratch:
-        list(in_parallel(lambda write: write(slide, findings, scratch), writers))
+
+        def write(name: str) -> list[str]:
+            own = Path(tempfile.mkdtemp(dir=scratch))
+            writers[name](slide, findings, own)
+            names = [file.rename(scratch / file.name).name for file in sorted(own.iterdir())]
+            own.rmdir()
+            return names
+
+        files = dict(zip(writers, in_parallel(write, writers), strict=True))
         spent = time.perf_counter() - started
         seconds = {**findings.seconds, "write": spent}
         seconds["total"] = seconds.pop("total", 0) + spent
         findings = replace(findings, seconds=seconds)
-        files = sorted(file.name for file in scratch.iterdir())
         summary = {**findings.as_json(), "notes": list(slide.notes), "files": files}
         text = json.dumps(summary, indent=2, ensure_ascii=False)
         (scratch / FINDINGS).write_text(text + "\n", encoding="utf-8")
     return findings
+
+
+def known_results(names: Iterable[str]) -> list[str]:
+    """Each once. A name that no plugin offers is an error now, and not after the analysis."""
+    return list({name: installed().writer(name) for name in names})
+
+
+def result_files(folder: Path) -> dict[str, list[Path]]:
+    """What each writer put in a result folder."""
+    listed = json.loads((folder / FINDINGS).read_bytes())["files"]
+    return {
+        writer: [folder / Path(name).name for name in names] for writer, names in listed.items()
+    }
 
 
 @contextmanager
@@ -45,13 +69,13 @@ def replacing_results(folder: Path) -> Iterator[Path]:
     earlier = _listed_files(folder)
     with staged_folder(folder) as scratch:
         yield scratch
-    for name in earlier - _listed_files(folder):
-        (folder / name).unlink(missing_ok=True)
+    for file in earlier - _listed_files(folder):
+        file.unlink(missing_ok=True)
 
 
-def _listed_files(folder: Path) -> set[str]:
+def _listed_files(folder: Path) -> set[Path]:
     """Only what an earlier run says it wrote is ever deleted."""
     try:
-        return {Path(name).name for name in json.loads((folder / FINDINGS).read_bytes())["files"]}
-    except (OSError, ValueError, KeyError):
+        return {file for files in result_files(folder).values() for file in files}
+    except (OSError, ValueError, KeyError, AttributeError, TypeError):
         return set()

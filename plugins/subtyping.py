@@ -33,7 +33,7 @@ class Subtyper:
         classifier, tiling = self.classifier, self.classifier.tiling
         with classifier.open(slide) as (raster, spacing):
             cell = spacing.times(tiling.stride_px)
-            inside = precise[np.ix_(*tumour.cells_under(tiling.cells_in(raster.size).box, cell))]
+            inside = tumour.sample(precise, tiling.cells_in(raster.size).box, cell)
             candidates = tiling.sum_per_tile(inside) >= max(
                 1, self.method.min_inside * tiling.span**2
             )

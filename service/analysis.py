@@ -3,6 +3,7 @@
 import json
 import logging
 import threading
+from collections.abc import Sequence
 from multiprocessing.connection import Connection
 from typing import NamedTuple
 
@@ -30,8 +31,10 @@ class StoppingError(Exception):
 
 
 class Analyser:
-    def __init__(self, spool: Spool, model: str, timeout_seconds: float) -> None:
-        self._arguments = spool, model
+    def __init__(
+        self, spool: Spool, model: str, results: Sequence[str], timeout_seconds: float
+    ) -> None:
+        self._arguments = spool, model, results
         self._timeout_seconds = timeout_seconds
         self._closed = self._warm = False
         self._turn = threading.Lock()
@@ -73,7 +76,9 @@ class Analyser:
         return outcome
 
 
-def _serve_requests(parent: Connection, spool: Spool, model_name: str) -> None:
+def _serve_requests(
+    parent: Connection, spool: Spool, model_name: str, results: Sequence[str]
+) -> None:
     model = load_model(model_name)
     model.warm()
     parent.send("warm")
@@ -85,7 +90,7 @@ def _serve_requests(parent: Connection, spool: Spool, model_name: str) -> None:
             key = _analysed_files(slide, model)
             findings = remembered.pop(key, None) or analyse(slide, model)
             if write:
-                _write(spool, slide_id, slide, findings)
+                _write(spool, slide_id, slide, findings, results)
             elif key:
                 remembered = dict([*remembered.items(), (key, findings)][-_REMEMBERED_SLIDES:])
             parent.send(Outcome(findings.status, findings.headline))
@@ -99,13 +104,15 @@ def _serve_requests(parent: Connection, spool: Spool, model_name: str) -> None:
 def _analysed_files(slide: Slide, model: TissueModel) -> object:
     """Early findings hold for as long as these stay the same."""
     try:
-        uids = {uid for level in model.levels_read(slide) for uid in level.uids}
+        levels = model.levels_read(slide)
     except NotAnalysableError:
         return None
-    return tuple((file, file.stat().st_mtime_ns) for file in slide.files if file.stem in uids)
+    return tuple((file, file.stat().st_mtime_ns) for level in levels for file in level.files)
 
 
-def _write(spool: Spool, slide_id: str, slide: Slide, findings: Findings) -> None:
+def _write(
+    spool: Spool, slide_id: str, slide: Slide, findings: Findings, results: Sequence[str]
+) -> None:
     folder = spool.results(slide_id)
     spool.clear_unfinished_results(slide_id)
     if findings.status is Status.NOT_ANALYSABLE and (folder / FINDINGS).exists():
@@ -113,4 +120,4 @@ def _write(spool: Spool, slide_id: str, slide: Slide, findings: Findings) -> Non
         # A late instance that changed nothing must not put a second report in the PACS.
         if (earlier["status"], earlier["level_mpp"]) == (findings.status, findings.level_mpp):
             return
-    write_results(slide, findings, folder)
+    write_results(slide, findings, folder, results)

@@ -51,11 +51,14 @@ def analyze(
     model: Annotated[str, _MODEL],
     out: Annotated[Path, typer.Option(help="Gets a folder of results for each slide.")],
     mpp: Mpp = None,
+    also: Annotated[
+        list[str] | None, typer.Option(help="A further result: annotations or parametric-map.")
+    ] = None,
 ) -> None:
     """Analyse slides on disk. Exits with 1 if any could not be read."""
     from slidelane.service.commands.analyze import analyze_slides
 
-    if not analyze_slides(slides, model, out, mpp):
+    if not analyze_slides(slides, model, out, mpp, also or ()):
         raise typer.Exit(1)
 
 

@@ -36,9 +36,11 @@ slides = sa.Table(
     # Goes up with each instance, so that a job can tell that the slide changed under it.
     sa.Column("revision", sa.Integer, nullable=False),
     sa.Column("analysed_early", sa.Boolean, nullable=False, default=False),
-    # The one job that may change the state. Any other is out of date.
+    # The one analysis job that may change the state. Any other is out of date.
     sa.Column("job", sa.String),
     sa.Column("status", sa.String),
+    # For each destination by name: its pending job, or null once done, and any reason.
+    sa.Column("deliveries", sa.JSON, nullable=False, default=dict),
 )
 
 

@@ -39,19 +39,15 @@ class Dispatcher:
 
     def resume_stranded_slides(self) -> None:
         """Those whose job ended without finishing, or that waited for a model or a PACS."""
-        waiting = [State.QUEUED, State.ANALYSING]
-        waiting += [State.UNROUTED] if self._model else []
-        waiting += [State.DELIVERING] if self._jobs.settings.pacs else []
-        for entry in self._ledger.entries(*waiting):
-            if entry.job and self._jobs.queue.is_unfinished(entry.job):
-                continue
-            with self._ledger.changing(entry.id) as change:
-                if (change.entry.job, change.entry.state) != (entry.job, entry.state):
-                    continue
-                if entry.state == State.DELIVERING:
-                    self._jobs.queue_delivery(change)
-                else:
-                    change.reopen()
+        for entry in self._ledger.entries(
+            State.QUEUED, State.ANALYSING, State.UNROUTED, State.DELIVERING
+        ):
+            if entry.state == State.DELIVERING:
+                self._jobs.courier.resume(entry)
+            elif self._model and not (entry.job and self._jobs.queue.is_unfinished(entry.job)):
+                with self._ledger.changing(entry.id) as change:
+                    if change.entry == entry:
+                        change.reopen()
 
     def _is_ready_early(self, entry: Entry) -> bool:
         if (

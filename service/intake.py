@@ -12,9 +12,10 @@ import sqlalchemy as sa
 from pydicom.uid import VLWholeSlideMicroscopyImageStorage
 
 from slidelane.dicom_io.core.errors import UnreadableSlideError, unreadable
+from slidelane.dicom_io.core.files import sync
 from slidelane.dicom_io.network.listener import Sender, listening
 from slidelane.dicom_io.network.peer import Peer
-from slidelane.dicom_io.slides.instance import read_header, read_instance, slide_id_of
+from slidelane.dicom_io.slides.instance import Header, read_header, read_instance
 from slidelane.service import database
 from slidelane.service.ledger import Ledger
 from slidelane.service.settings import ListenerSettings, Settings
@@ -37,17 +38,30 @@ class Intake:
         instance = read_instance(path)
         if instance.uid != instance.header.file_meta.MediaStorageSOPInstanceUID:
             raise UnreadableSlideError("the request's SOP Instance UID is not the instance's")
-        self._spool.keep(instance)
         if not instance.is_level:
-            log.info("kept a label or overview image, which is not analysed")
+            self._spool.keep(instance, None)
+            log.info("kept a label, overview or result image, which is not analysed")
             return
+        # The slow part, before the lock that makes slides' ids agree among associations.
+        sync(path)
         with self._lock:
-            self._slides_by_association[association].add(instance.slide_id)
+            slide_id = self._spool.slide_id_of(instance)
+            known = {
+                one.key
+                for one in self._spool.instances(slide_id)
+                if one.level_key == instance.level_key
+            }
+            # Nothing proves a sparse level whole, so findings may have been made from a part of it.
+            adds_tissue = bool(known) and instance.key not in known and not instance.is_tiled_full
+            self._spool.keep(instance, slide_id)
+            self._slides_by_association[association].add(slide_id)
             try:
-                self._ledger.received(instance.slide_id, time.time() + self._settings.quiet_seconds)
+                self._ledger.received(
+                    slide_id, time.time() + self._settings.quiet_seconds, adds_tissue
+                )
             except sa.exc.OperationalError as error:
                 raise OSError(str(error.orig)) from error
-        log.info("slide %s: received a level of %d x %d px", instance.slide_id, *instance.size)
+        log.info("slide %s: received a level of %d x %d px", slide_id, *instance.size)
 
     def ended(self, association: object, in_order: bool) -> None:
         with self._lock:
@@ -61,19 +75,19 @@ class Intake:
         known, self._in_flight = self._in_flight, {}
         for path in self.incoming.glob("*.part"):
             with contextlib.suppress(UnreadableSlideError), unreadable("header not here yet"):
-                self._in_flight[path] = known.get(path) or _slide_id_in(path)
+                self._in_flight[path] = known.get(path) or self._spool.slide_id_of(_header_in(path))
         with self._lock:
             # A transfer that has ended meanwhile has set its own quiet period.
             active = {slide_id for path, slide_id in self._in_flight.items() if path.exists()}
             self._ledger.set_quiet_at(active, time.time() + self._settings.quiet_seconds)
 
 
-def _slide_id_in(path: Path) -> str:
+def _header_in(path: Path) -> Header:
     with path.open("rb") as file:
         header = read_header(file)
         if not file.read(1):
             raise EOFError
-    return slide_id_of(header)
+    return Header(header)
 
 
 def run_listener(parent: Connection, settings: Settings) -> None:

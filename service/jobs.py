@@ -3,16 +3,14 @@
 import logging
 from dataclasses import dataclass
 
-from slidelane.dicom_io.core.errors import NetworkError, SlidelaneError
-from slidelane.dicom_io.network.sender import send_files
+from slidelane.dicom_io.core.errors import SlidelaneError
 from slidelane.service.analysis import Analyser, StoppingError
 from slidelane.service.database import State
+from slidelane.service.delivery import Courier
 from slidelane.service.ledger import Change, Ledger
 from slidelane.service.queue import JobKind, JobQueue
 from slidelane.service.settings import Settings
 from slidelane.service.spool import Spool
-
-_MAX_BACK_OFF_SECONDS = 30
 
 log = logging.getLogger(__name__)
 
@@ -26,22 +24,16 @@ class Jobs:
     analyser: Analyser | None
 
     @property
+    def courier(self) -> Courier:
+        return Courier(self.settings, self.spool, self.ledger, self.queue)
+
+    @property
     def kinds(self) -> dict[str, JobKind]:
-        return {"analyse": JobKind(self._analyse, 1), "deliver": JobKind(self._deliver, 2)}
+        return {"analyse": JobKind(self._analyse, 1), "deliver": JobKind(self.courier.deliver, 4)}
 
     def queue_analysis(self, change: Change) -> None:
         job = self.queue.add(change.connection, "analyse", change.entry.id)
         change.set(state=State.QUEUED, job=job, reason=None)
-
-    def queue_delivery(self, change: Change, failures: int = 0, reason: str | None = None) -> None:
-        if not self.settings.pacs:
-            change.set(state=State.DELIVERING, job=None, reason="no PACS is set")
-            return
-        delay = min(2 ** min(failures, 10) - 1, _MAX_BACK_OFF_SECONDS)
-        job = self.queue.add(
-            change.connection, "deliver", change.entry.id, failures, delay_seconds=delay
-        )
-        change.set(state=State.DELIVERING, job=job, reason=reason)
 
     def _analyse(self, job: str, slide_id: str) -> None:
         with self.ledger.changing(slide_id) as change:
@@ -70,40 +62,10 @@ class Jobs:
             elif outcome:
                 log.info("slide %s: %s", slide_id, outcome.headline)
                 log.info("slide %s: results are in %s", slide_id, self.spool.results(slide_id))
-                change.set(status=outcome.status)
-                self.queue_delivery(change)
+                change.set(status=outcome.status, job=None)
+                self.courier.queue(change, self.settings.all_destinations)
             elif failure:
                 log.error("slide %s failed: %s. Its files are kept.", slide_id, failure)
                 change.set(state=State.FAILED, job=None, reason=failure)
             else:
                 change.reopen()
-
-    def _deliver(self, job: str, slide_id: str, failures: int) -> None:
-        pacs = self.settings.pacs
-        with self.ledger.changing(slide_id) as change:
-            if change.entry.job != job:
-                return
-            if not pacs:
-                self.queue_delivery(change)
-                return
-        failure = None
-        try:
-            # The report goes last, so that whoever sees it can open the rest.
-            if not (files := sorted(self.spool.results(slide_id).glob("*.dcm"))):
-                raise NetworkError("the results are missing from the spool")
-            send_files(files, pacs, self.settings.listener.ae_title)
-        except (NetworkError, OSError) as error:
-            failure = str(error)
-
-        with self.ledger.changing(slide_id) as change:
-            if change.entry.job != job:
-                return
-            if failure:
-                if failure != change.entry.reason:
-                    log.warning(
-                        "slide %s: %s. The results are kept and retried.", slide_id, failure
-                    )
-                self.queue_delivery(change, failures + 1, failure)
-            else:
-                log.info("slide %s: delivered %d instances to %s", slide_id, len(files), pacs)
-                change.set(state=State.DELIVERED, job=None, reason=None)

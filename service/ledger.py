@@ -4,12 +4,17 @@ import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypedDict
 
 import sqlalchemy as sa
 
 from slidelane.dicom_io.core.findings import Status
 from slidelane.service.database import State, slides
+
+
+class Delivery(TypedDict):
+    job: str | None
+    reason: str | None
 
 
 @dataclass(frozen=True)
@@ -23,6 +28,7 @@ class Entry:
     analysed_early: bool
     job: str | None
     status: str | None
+    deliveries: dict[str, Delivery]
 
     @property
     def is_quiet(self) -> bool:
@@ -40,7 +46,7 @@ class Change:
         self.connection.execute(slides.update().where(slides.c.id == self.entry.id).values(values))
 
     def reopen(self, **values: Any) -> None:
-        self.set(state=State.RECEIVING, job=None, reason=None, **values)
+        self.set(state=State.RECEIVING, job=None, reason=None, deliveries={}, **values)
 
 
 class Ledger:
@@ -61,8 +67,8 @@ class Ledger:
             assert change, "entries are never deleted"
             yield change
 
-    def received(self, slide_id: str, quiet_at: float) -> None:
-        """Record an instance. It reopens only a slide that had no usable findings without it."""
+    def received(self, slide_id: str, quiet_at: float, adds_tissue: bool = False) -> None:
+        """Record an instance. It reopens a slide whose findings, if any, were made without it."""
         with self._engine.begin() as connection:
             if not (change := _locked(connection, slide_id)):
                 values = {"state": State.RECEIVING, "received_at": time.time(), "revision": 1}
@@ -70,7 +76,8 @@ class Ledger:
                 return
             entry = change.entry
             change.set(revision=entry.revision + 1, quiet_at=quiet_at)
-            if entry.state == State.FAILED or entry.status == Status.NOT_ANALYSABLE:
+            in_vain = entry.state == State.FAILED or entry.status == Status.NOT_ANALYSABLE
+            if in_vain or (adds_tissue and entry.status):
                 change.reopen(status=None, analysed_early=False)
 
     def set_quiet_at(self, slide_ids: Collection[str], quiet_at: float) -> None:

@@ -13,6 +13,7 @@ from slidelane.plugins import load_model
 from slidelane.service import database
 from slidelane.service.analysis import Analyser
 from slidelane.service.child import Child
+from slidelane.service.delivery import wanted_results
 from slidelane.service.dispatch import Dispatcher
 from slidelane.service.intake import run_listener
 from slidelane.service.jobs import Jobs
@@ -76,6 +77,7 @@ class Service:
 def running(settings: Settings) -> Iterator[Service]:
     """Start everything, or raise for the first thing that cannot start."""
     model = load_model(settings.model) if settings.model else None
+    results = wanted_results(settings)
     spool = Spool(settings.data)
     with ExitStack() as stack:
         stack.enter_context(spool.claimed())
@@ -87,7 +89,7 @@ def running(settings: Settings) -> Iterator[Service]:
         analyser = None
         if model:
             analyser = Analyser(
-                spool, str(model.folder.absolute()), settings.analysis_timeout_seconds
+                spool, str(model.folder.absolute()), results, settings.analysis_timeout_seconds
             )
             stack.callback(analyser.close)
         address = listener.address()

@@ -18,6 +18,7 @@ def _peer(text: object) -> Peer:
         raise ValueError(str(error)) from error
 
 
+Address = Annotated[Peer, BeforeValidator(_peer)]
 AeTitle = Annotated[str, Field(pattern=f"^{AE_TITLE}$")]
 
 
@@ -43,12 +44,29 @@ class ListenerSettings(Strict):
         return self
 
 
+class Destination(Strict):
+    address: Address
+    results: tuple[str, ...] | None = Field(None, min_length=1)
+    """Writers' names, where the usual ones are not wanted."""
+
+
 class Settings(Strict):
     data: Path = Path("slidelane-data")
     model: str | None = None
-    pacs: Annotated[Peer, BeforeValidator(_peer)] | None = None
+    pacs: Address | None = None
+    destinations: dict[str, Destination] = Field(default_factory=dict)
     analysis_timeout_seconds: float = Field(3600, gt=0)
     listener: ListenerSettings = ListenerSettings()
+
+    @property
+    def all_destinations(self) -> dict[str, Destination]:
+        """`pacs` is short for a destination of that name."""
+        if not self.pacs:
+            return self.destinations
+        named = self.destinations.get("pacs")
+        return self.destinations | {
+            "pacs": Destination(address=self.pacs, results=named and named.results)
+        }
 
 
 def load_settings(file: Path | None, port: int | None = None, **overrides: Any) -> Settings:

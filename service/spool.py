@@ -12,8 +12,9 @@ from pathlib import Path
 
 from slidelane.dicom_io.core.errors import SettingsError
 from slidelane.dicom_io.core.files import make_folder, move_durably, sync
-from slidelane.dicom_io.slides.grouping import group_slides
-from slidelane.dicom_io.slides.instance import Instance, read_instance
+from slidelane.dicom_io.slides.grouping import FAMILY_LENGTH, family_of, slide_id_of
+from slidelane.dicom_io.slides.instance import Header, Instance, read_instance
+from slidelane.dicom_io.slides.levels import slide_of
 from slidelane.dicom_io.slides.slide import Slide
 
 
@@ -53,33 +54,45 @@ class Spool:
             shutil.rmtree(scratch)
 
     def results(self, slide_id: str) -> Path:
-        return self.data / "slides" / slide_id / "results"
+        return self._folder(slide_id) / "results"
 
     def sources(self, slide_id: str) -> Path:
-        return self.data / "slides" / slide_id / "source"
+        return self._folder(slide_id) / "source"
 
-    def keep(self, instance: Instance) -> None:
+    def slide_id_of(self, instance: Header) -> str:
+        family = family_of(instance.header)
+        relatives = [family + folder.name for folder in sorted(self._folder(family).glob("*"))]
+        return slide_id_of(
+            instance, {one: found for one in relatives if (found := self.instances(one))}
+        )
+
+    def keep(self, instance: Instance, slide_id: str | None) -> None:
         """Move a received file to its place. Nothing that was acknowledged is overwritten."""
-        folder = self.sources(instance.slide_id) if instance.is_level else self.data / "associated"
-        target = folder / f"{instance.uid}.dcm"
+        folder = self.sources(slide_id) if slide_id else self.data / "associated"
+        target = folder / f"{instance.key}.dcm"
         if target.exists():
             if filecmp.cmp(instance.path, target, shallow=False):
                 sync(folder)
                 return
-            earlier = folder / "superseded" / f"{instance.uid}-{time.time_ns()}.dcm"
+            earlier = folder / "superseded" / f"{instance.key}-{time.time_ns()}.dcm"
             make_folder(earlier.parent)
             os.link(target, earlier)
             sync(earlier.parent)
         move_durably(instance.path, target)
 
+    def instances(self, slide_id: str) -> list[Instance]:
+        files = sorted(self.sources(slide_id).glob("*.dcm"))
+        return [_read_once(file, file.stat().st_mtime_ns) for file in files]
+
     def slide(self, slide_id: str) -> Slide:
-        files = self.sources(slide_id).glob("*.dcm")
-        slides = group_slides(_read_once(file, file.stat().st_mtime_ns) for file in files)
-        if slide_id not in slides:
+        if not (instances := self.instances(slide_id)):
             raise SettingsError(f"its files are missing from {self.sources(slide_id)}")
-        return slides[slide_id]
+        return slide_of(instances)
+
+    def _folder(self, slide_id: str) -> Path:
+        return self.data / "slides" / slide_id[:FAMILY_LENGTH] / slide_id[FAMILY_LENGTH:]
 
 
-@lru_cache(maxsize=128)
+@lru_cache(maxsize=64)
 def _read_once(path: Path, modified: int) -> Instance:
     return read_instance(path)

@@ -84,7 +84,8 @@ def started(command, port):
 
 
 class Orthanc:
-    def __init__(self, folder):
+    def __init__(self, folder, **settings):
+        self._settings = settings
         self.folder, self.port, self.http_port = folder, free_port(), free_port()
         self.address = f"ORTHANC@127.0.0.1:{self.port}"
         self.url = f"http://127.0.0.1:{self.http_port}"
@@ -98,6 +99,7 @@ class Orthanc:
             "DicomPort": self.port,
             "HttpPort": self.http_port,
             "RemoteAccessAllowed": False,
+            **self._settings,
         }
         (self.folder / "orthanc.json").write_text(json.dumps(settings))
         with started([program("Orthanc"), self.folder / "orthanc.json"], self.http_port):

@@ -17,6 +17,14 @@ from slidelane.dicom_io.slides.conversion import NativeLevel, as_pyramid
 from slidelane.dicom_io.slides.raster import ArrayRaster
 from slidelane.plugins import open_slides
 
+VALIDATED_KINDS = {
+    "Segmentation",
+    "Comprehensive3DSR",
+    "VLWholeSlideMicroscopyImage",
+    "ParametricMap",
+    "MicroscopyBulkSimpleAnnotations",
+}
+
 
 def slide_of(pixels, mpp=4.0):
     raster = ArrayRaster(np.ascontiguousarray(pixels))
@@ -96,8 +104,6 @@ def validator_errors(*files):
             [Path(sys.executable).with_name("dciodvfy"), file], capture_output=True
         )
         lines = (run.stdout + run.stderr).decode(errors="replace").splitlines()
-        assert {"Segmentation", "Comprehensive3DSR", "VLWholeSlideMicroscopyImage"} & set(lines), (
-            lines
-        )
+        assert VALIDATED_KINDS & set(lines), lines
         errors += [f"{file.name}: {line}" for line in lines if "Error" in line]
     return errors

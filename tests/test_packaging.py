@@ -72,6 +72,6 @@ def test_the_demo_runs_from_a_clean_install(repository, wheel, tmp_path, source)
     printed = run(tmp_path / "venv/bin/slidelane", "demo", cwd=tmp_path)
     shutil.rmtree(tmp_path / "venv")
     picture = tmp_path / "slidelane-demo/phantom/overlay.jpg"
-    for expected in "this is a phantom", "received 11 result objects", "Lesion 1:", str(picture):
+    for expected in "this is a phantom", "received 14 result objects", "Lesion 1:", str(picture):
         assert expected in printed
     assert picture.stat().st_size > 50_000

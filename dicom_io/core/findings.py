@@ -4,13 +4,15 @@ import hashlib
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from slidelane.dicom_io.core.codes import Code
 from slidelane.dicom_io.core.geometry import Box, Floats, Mask, PointsUm, Spacing
+
+Value = TypeVar("Value", bound=np.generic)
 
 
 class Status(StrEnum):
@@ -28,6 +30,7 @@ class Lesion:
     """The mean over the lesion's area."""
     outline_um: PointsUm
     """The outer edge, closed: the last point repeats the first."""
+    holes_um: tuple[PointsUm, ...] = ()
     size_class: Code | None = None
 
 
@@ -46,14 +49,28 @@ class TumourMap:
     """Regions of moderate interest. None of them is red."""
     cell: Spacing
 
-    def cells_under(self, box: Box, pixel: Spacing) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-        """The cell row and column under the centre of each pixel row and column of `box`."""
+    def sample(self, cells: NDArray[Value], box: Box, pixel: Spacing) -> NDArray[Value]:
+        """One of these maps at the centre of each pixel of `box`. Past its end it is 0."""
+        rows, columns = self._cells_under(box, pixel)
+        part = cells[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
+        part = np.pad(part, [(0, 1), (0, 1)])
+        rows, columns = (
+            np.minimum(at - at[0], side - 1)
+            for at, side in zip((rows, columns), part.shape, strict=True)
+        )
+        return part.take(columns, axis=1).take(rows, axis=0)
+
+    def near(self, cells: NDArray[Value], box: Box, pixel: Spacing) -> NDArray[Value]:
+        """The cells that `sample` would draw on, for a quick look at whether they differ."""
+        rows, columns = self._cells_under(box, pixel)
+        part = cells[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
+        is_past_the_end = rows[-1] >= cells.shape[0] or columns[-1] >= cells.shape[1]
+        return np.pad(part, [(0, 1), (0, 1)]) if is_past_the_end else part
+
+    def _cells_under(self, box: Box, pixel: Spacing) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
         rows = (np.arange(box.top, box.bottom) + 0.5) * pixel.y_um / self.cell.y_um
         columns = (np.arange(box.left, box.right) + 0.5) * pixel.x_um / self.cell.x_um
-        return (
-            np.minimum(rows.astype(np.intp), self.mask.shape[0] - 1),
-            np.minimum(columns.astype(np.intp), self.mask.shape[1] - 1),
-        )
+        return rows.clip(0).astype(np.intp), columns.clip(0).astype(np.intp)
 
 
 @dataclass(frozen=True)

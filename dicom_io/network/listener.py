@@ -7,32 +7,19 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
-from pydicom import Dataset, uid
+from pydicom import Dataset
 from pynetdicom import AE, evt
 from pynetdicom.events import Event
 
 from slidelane.dicom_io.core.datasets import dataset
 from slidelane.dicom_io.core.errors import NetworkError, UnreadableSlideError
+from slidelane.dicom_io.core.syntaxes import READABLE
 from slidelane.dicom_io.network import internals
 from slidelane.dicom_io.network.peer import Peer
 
 SUCCESS, OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0x0000, 0xA700, 0xC000
 VERIFICATION = "1.2.840.10008.1.1"
 MAX_ASSOCIATIONS = 32
-
-# Compressed first, so that a sender that offers both does not inflate its slide.
-_SYNTAXES: list[str] = [
-    uid.JPEGBaseline8Bit,
-    uid.JPEG2000,
-    uid.JPEG2000Lossless,
-    uid.HTJ2K,
-    uid.HTJ2KLossless,
-    uid.HTJ2KLosslessRPCL,
-    uid.JPEGLSLossless,
-    uid.JPEGLSNearLossless,
-    uid.ExplicitVRLittleEndian,
-    uid.ImplicitVRLittleEndian,
-]
 
 log = logging.getLogger(__name__)
 
@@ -69,7 +56,7 @@ def listening(
     entity.network_timeout, entity.acse_timeout = stall_seconds, min(10, stall_seconds)
     entity.add_supported_context(VERIFICATION)
     for sop_class in sop_classes:
-        entity.add_supported_context(sop_class, _SYNTAXES)
+        entity.add_supported_context(sop_class, list(READABLE))
 
     def connected(event: Event) -> None:
         association = event.assoc

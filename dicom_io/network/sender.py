@@ -1,30 +1,45 @@
 """Sending files by C-STORE."""
 
 import socket
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-from pydicom import Dataset, dcmread
+from pydicom import Dataset
 from pydicom.filereader import read_file_meta_info
-from pydicom.uid import UID, ExplicitVRLittleEndian, ImplicitVRLittleEndian, JPEGLSLossless
+from pydicom.uid import UID
 from pynetdicom import AE, evt
 from pynetdicom.association import Association
 from pynetdicom.status import STORAGE_SERVICE_CLASS_STATUS, code_to_category
 
-from slidelane.dicom_io.core.errors import NetworkError
+from slidelane.dicom_io.core.errors import NetworkError, UnreadableSlideError
 from slidelane.dicom_io.core.progress import Progress, no_progress
+from slidelane.dicom_io.core.syntaxes import NATIVE
 from slidelane.dicom_io.network import internals
 from slidelane.dicom_io.network.peer import Peer
+from slidelane.dicom_io.slides.uncompressing import write_uncompressed
 
 _CONNECT_SECONDS, _STALL_SECONDS, _ANSWER_SECONDS = 10, 60, 300
-_NATIVE = (ExplicitVRLittleEndian, ImplicitVRLittleEndian)
-_SEGMENTATION = "1.2.840.10008.5.1.4.1.1.66.4"
+_SOP_CLASS_NOT_SUPPORTED = 0x0122
+
+
+class _Refusal(NamedTuple):
+    reason: str
+    of_the_type: bool
+
+
+class TypesRefusedError(NetworkError):
+    """The peer took some files, and has no use for the type of the others. Retrying is futile."""
 
 
 def send_files(
     paths: Sequence[Path], peer: Peer, calling_ae_title: str, progress: Progress = no_progress
 ) -> None:
-    """Send all that the peer will take, then raise NetworkError if it refused any."""
+    """Send all that the peer will take, then raise NetworkError if it refused any.
+
+    A peer that refuses a file's transfer syntax gets it uncompressed.
+    """
     kinds = [_kind(path) for path in paths]
     association = _associate(peer, calling_ae_title, set(kinds))
     refusals = []
@@ -37,8 +52,10 @@ def send_files(
     finally:
         association.release()
     if refusals:
-        reasons = "; ".join(dict.fromkeys(refusals))
-        raise NetworkError(f"{peer} refused {len(refusals)} of {len(paths)} instances: {reasons}")
+        reasons = "; ".join(dict.fromkeys(refusal.reason for refusal in refusals))
+        is_final = len(refusals) < len(paths) and all(one.of_the_type for one in refusals)
+        error = TypesRefusedError if is_final else NetworkError
+        raise error(f"{peer} refused {len(refusals)} of {len(paths)} instances: {reasons}")
 
 
 def _kind(path: Path) -> tuple[UID, UID]:
@@ -46,18 +63,12 @@ def _kind(path: Path) -> tuple[UID, UID]:
     return meta.MediaStorageSOPClassUID, meta.TransferSyntaxUID
 
 
-def _syntaxes(sop_class: UID, syntax: UID) -> tuple[UID, ...]:
-    """Best first. Results are small enough to encode anew; slides go as they are."""
-    is_result = sop_class == _SEGMENTATION or "SR" in sop_class.name
-    return (syntax, *_NATIVE) if is_result else (syntax,)
-
-
 def _associate(peer: Peer, calling_ae_title: str, kinds: set[tuple[UID, UID]]) -> Association:
     internals.configure()
     entity = AE(calling_ae_title)
     entity.connection_timeout = entity.acse_timeout = _CONNECT_SECONDS
     entity.dimse_timeout, entity.network_timeout = _ANSWER_SECONDS, None
-    for offer in sorted({(kind[0], syntax) for kind in kinds for syntax in _syntaxes(*kind)}):
+    for offer in sorted({(kind, one) for kind, syntax in kinds for one in (syntax, *NATIVE)}):
         entity.add_requested_context(*offer)
     connected: list[evt.Event] = []
     try:
@@ -86,28 +97,32 @@ def _associate(peer: Peer, calling_ae_title: str, kinds: set[tuple[UID, UID]]) -
 
 def _send(
     association: Association, path: Path, sop_class: UID, syntax: UID, peer: Peer
-) -> str | None:
-    """Why the peer refused the file, if it did."""
+) -> _Refusal | None:
     accepted = {
         context.transfer_syntax[0]
         for context in association.accepted_contexts
         if context.abstract_syntax == sop_class
     }
-    if not accepted.intersection(_syntaxes(sop_class, syntax)):
-        return f"it does not accept {sop_class.name} in {syntax.name}"
-    status = Dataset()
-    if association.is_established:
-        status = association.send_c_store(path if syntax in accepted else _uncompressed(path))
+    chosen = next((one for one in (syntax, *NATIVE) if one in accepted), None)
+    if not chosen:
+        return _Refusal(f"it does not accept {sop_class.name}", of_the_type=True)
+    if chosen == syntax:
+        status = _store(association, path)
+    else:
+        with tempfile.NamedTemporaryFile() as copy:
+            try:
+                write_uncompressed(path, chosen, Path(copy.name))
+            except UnreadableSlideError as error:
+                return _Refusal(f"it does not accept {syntax.name}, and {error}", of_the_type=False)
+            status = _store(association, Path(copy.name))
     if "Status" not in status:
         raise NetworkError(f"{peer} broke off or stopped answering during the transfer")
     if code_to_category(status.Status) in ("Success", "Warning"):
         return None
     meaning = STORAGE_SERVICE_CLASS_STATUS.get(status.Status, ("", "unknown status"))[1]
-    return f"{status.get('ErrorComment') or meaning} (0x{status.Status:04X})"
+    reason = f"{status.get('ErrorComment') or meaning} (0x{status.Status:04X}, {sop_class.name})"
+    return _Refusal(reason, of_the_type=status.Status == _SOP_CLASS_NOT_SUPPORTED)
 
 
-def _uncompressed(path: Path) -> Dataset:
-    instance = dcmread(path)
-    if instance.file_meta.TransferSyntaxUID == JPEGLSLossless:
-        instance.decompress(generate_instance_uid=False)
-    return instance
+def _store(association: Association, path: Path) -> Dataset:
+    return association.send_c_store(path) if association.is_established else Dataset()

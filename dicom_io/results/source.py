@@ -4,20 +4,24 @@ from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
+from highdicom import AlgorithmIdentificationSequence
 from highdicom.base import SOPClass
 from pydicom import Dataset
+from pydicom.sr.codedict import codes
 
 from slidelane.dicom_io.core.datasets import dataset
 from slidelane.dicom_io.core.findings import Findings
 from slidelane.dicom_io.core.identity import PRODUCT, VERSION, derive_uid
-from slidelane.dicom_io.slides.level_header import USUAL_ORIENTATION, specimen
+from slidelane.dicom_io.slides.level_header import USUAL_ORIENTATION, minimal_specimen
 from slidelane.dicom_io.slides.slide import Slide
 
-EQUIPMENT: dict[str, Any] = {
-    "manufacturer": PRODUCT,
-    "manufacturer_model_name": PRODUCT,
-    "software_versions": VERSION,
-    "device_serial_number": "0",
+SERIES_NUMBERS = {
+    "mask": 9001,
+    "probability": 9002,
+    "report": 9003,
+    "overlay": 9004,
+    "annotations": 9005,
+    "parametric-map": 9006,
 }
 
 _MAY_BE_EMPTY = (
@@ -37,11 +41,12 @@ def completed(slide: Slide) -> Slide:
     """A copy whose headers have all that results need. Each derived value is noted."""
     derived: set[str] = set()
     levels = []
+    finest = slide.levels[0].headers[0]
     for level in slide.levels:
         headers = tuple(dataset() for _ in level.headers)
         for copy, header in zip(headers, level.headers, strict=True):
             copy.update(header)
-            derived.update(_complete(copy))
+            derived.update(_complete(copy, finest))
         levels.append(replace(level, headers=headers))
     notes = [
         f"The source has no {name}; the results use a derived one." for name in sorted(derived)
@@ -49,9 +54,9 @@ def completed(slide: Slide) -> Slide:
     return replace(slide, levels=tuple(levels), notes=(*slide.notes, *notes))
 
 
-def _complete(header: Dataset) -> list[str]:
-    scan = header.StudyInstanceUID, header.get("PyramidUID") or header.SeriesInstanceUID
-    defaults = specimen(
+def _complete(header: Dataset, finest: Dataset) -> list[str]:
+    scan = finest.StudyInstanceUID, finest.get("PyramidUID") or finest.SeriesInstanceUID
+    defaults = minimal_specimen(
         header.get("ContainerIdentifier") or "UNKNOWN", derive_uid(*scan, "specimen")
     )
     defaults.FrameOfReferenceUID = derive_uid(*scan, "frame of reference")
@@ -59,6 +64,10 @@ def _complete(header: Dataset) -> list[str]:
     defaults.TotalPixelMatrixOriginSequence = [
         dataset(XOffsetInSlideCoordinateSystem=0, YOffsetInSlideCoordinateSystem=0)
     ]
+    # What one level lacks, another may state.
+    for default in defaults:
+        if not header.get(default.keyword) and finest.get(default.keyword):
+            header.add(finest[default.tag])
     return _fill(header, defaults)
 
 
@@ -93,17 +102,65 @@ def stand_in(header: Dataset) -> Dataset:
     return copy
 
 
-def adopt_identity(result: SOPClass, header: Dataset) -> None:
+def adopt_identity(result: SOPClass, header: Dataset, specimen: bool = False) -> None:
     """Give a result its source's patient and study, unchanged."""
     if header.get("SpecificCharacterSet"):
         result.SpecificCharacterSet = header.SpecificCharacterSet
     result.copy_patient_and_study_information(header)
+    if specimen:
+        result.copy_specimen_information(header)
 
 
 def result_uid(slide: Slide, findings: Findings, *role: object) -> str:
     """From all that decides a result's content, so that writing it twice stores it once."""
-    sources = [level.uids for level in slide.levels]
+    sources = [(level.uids, level.size) for level in slide.levels]
     return derive_uid(VERSION, findings.model.sha256, sources, findings.fingerprint, *role)
+
+
+def identifiers(
+    slide: Slide, findings: Findings, kind: str, number: int = 0, pyramid: bool = False
+) -> dict[str, Any]:
+    """The arguments that every highdicom object takes."""
+    arguments = {
+        "series_instance_uid": result_uid(slide, findings, kind),
+        "series_number": SERIES_NUMBERS[kind],
+        "series_description": series_description(findings, kind.replace("-", " ")),
+        "sop_instance_uid": result_uid(slide, findings, kind, number),
+        "instance_number": number + 1,
+        "manufacturer": PRODUCT,
+        "manufacturer_model_name": PRODUCT,
+        "software_versions": VERSION,
+        "device_serial_number": "0",
+    }
+    if pyramid:
+        arguments["pyramid_uid"] = result_uid(slide, findings, kind, "pyramid")
+        arguments["content_qualification"] = (
+            "RESEARCH" if findings.model.research_only else "PRODUCT"
+        )
+    return arguments
+
+
+def model_line(findings: Findings, checksum: bool = True) -> str:
+    model = findings.model
+    line = f"Model {model.name} {model.version}" + (
+        f", sha256 {model.sha256}." if checksum else "."
+    )
+    return line + (" For research use only." if model.research_only else "")
+
+
+def algorithm(findings: Findings) -> AlgorithmIdentificationSequence:
+    model = findings.model
+    return AlgorithmIdentificationSequence(
+        name=model.name,
+        family=codes.cid7162.ArtificialIntelligence,
+        version=model.version,
+        parameters={"sha256": model.sha256},
+    )
+
+
+def plain_ascii(text: str) -> str:
+    """Results keep their source's character set, and only ASCII is in all of them."""
+    return text.replace("µ", "u").replace("²", "2").encode("ascii", "replace").decode()
 
 
 def series_description(findings: Findings, content: str) -> str:

@@ -1,61 +1,73 @@
-"""From DICOM instances to slides and levels."""
+"""Which instances are one scan."""
 
+import hashlib
+import re
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from functools import partial
+from collections.abc import Iterable, Mapping, Sequence
 
-from slidelane.dicom_io.slides.dicom_raster import open_dicom_raster
-from slidelane.dicom_io.slides.instance import Instance
-from slidelane.dicom_io.slides.slide import Level, Slide
+from pydicom import Dataset
+
+from slidelane.dicom_io.slides.instance import Header, Instance
+from slidelane.dicom_io.slides.levels import covers_the_same, slide_of
+from slidelane.dicom_io.slides.slide import Slide
+
+FAMILY_LENGTH = 10
+"""A slide's id begins with this many characters that all its possible relatives share."""
 
 
 def group_slides(instances: Iterable[Instance]) -> dict[str, Slide]:
-    """Slides by their id. A second copy of an instance counts once."""
-    unique = {instance.uid: instance for instance in instances if instance.is_level}
-    ordered = [unique[uid] for uid in sorted(unique)]
+    """Slides by their id."""
+    families: dict[str, dict[str, list[Instance]]] = defaultdict(lambda: defaultdict(list))
+    for instance in sorted(instances, key=lambda one: (one.header.SeriesInstanceUID, one.uid)):
+        if instance.is_level:
+            relatives = families[family_of(instance.header)]
+            relatives[slide_id_of(instance, relatives)].append(instance)
     return {
-        members[0].slide_id: _slide(members)
-        for members in _grouped(ordered, lambda instance: instance.slide_id)
+        key: slide_of(members) for family in families.values() for key, members in family.items()
     }
 
 
-def _slide(instances: Sequence[Instance]) -> Slide:
-    levels = map(_level, _grouped(instances, lambda instance: instance.size))
-    return Slide(
-        levels=tuple(sorted(levels, key=lambda level: -level.size.area)),
-        files=tuple(instance.path for instance in instances),
+def family_of(header: Dataset) -> str:
+    """Instances of two families are never one scan."""
+    frame = header.get("FrameOfReferenceUID") or ""
+    # wsi2dcm gives each level of one scan its own frame: the series UID and a number.
+    per_level = re.fullmatch(rf"{re.escape(header.SeriesInstanceUID)}\.\d{{1,2}}", frame)
+    container = header.get("ContainerIdentifier") or ""
+    return _digest(header.StudyInstanceUID, container, "" if per_level else frame)[:FAMILY_LENGTH]
+
+
+def slide_id_of(instance: Header, relatives: Mapping[str, Sequence[Header]]) -> str:
+    """Free of patient data. `relatives` are the slides of its family that are known so far."""
+    for slide_id, members in relatives.items():
+        if any(_identity(member.header) == _identity(instance.header) for member in members):
+            return slide_id
+    for slide_id, members in relatives.items():
+        if _is_another_level(instance, members):
+            return slide_id
+    return family_of(instance.header) + _digest(*_identity(instance.header))[:6]
+
+
+def _identity(header: Dataset) -> tuple[str, ...]:
+    scan = header.get("PyramidUID") or header.SeriesInstanceUID
+    return header.StudyInstanceUID, header.get("ContainerIdentifier") or "", scan
+
+
+def _is_another_level(instance: Header, members: Sequence[Header]) -> bool:
+    """Some scanners give each level a series of its own. A rescan repeats a level, or is later."""
+    headers = [one.header for one in (instance, *members)]
+    acquisitions = {
+        (one.get("AcquisitionUID") or "", one.get("AcquisitionDateTime") or "") for one in headers
+    }
+    levels_by_series = {(member.header.SeriesInstanceUID, member.level_key) for member in members}
+    return (
+        not any(header.get("PyramidUID") for header in headers)
+        and len(acquisitions) == 1
+        and bool(headers[0].get("FrameOfReferenceUID") or any(*acquisitions))
+        and len(dict(levels_by_series)) == len(levels_by_series)
+        and all(member.level_key != instance.level_key for member in members)
+        and covers_the_same(instance, members[0])
     )
 
 
-def _level(instances: Sequence[Instance]) -> Level:
-    images = _grouped(instances, lambda one: one.header.get("ConcatenationUID") or one.uid)
-    proofs = [_is_complete(parts) for parts in images]
-    return Level(
-        size=instances[0].size,
-        spacing=instances[0].spacing,
-        headers=tuple(instance.header for instance in instances),
-        open=partial(open_dicom_raster, images),
-        complete=False if False in proofs else None if None in proofs else True,
-    )
-
-
-def _is_complete(parts: Sequence[Instance]) -> bool | None:
-    """Whether one image, whole or in the parts of a concatenation, has all its frames."""
-    header = parts[0].header
-    if header.get("DimensionOrganizationType") == "TILED_FULL":
-        layers = int(header.get("TotalPixelMatrixFocalPlanes") or 1)
-        layers *= int(header.get("NumberOfOpticalPaths") or 1)
-        return sum(part.frames for part in parts) >= parts[0].tiles * layers
-    numbers = [int(part.header.get("InConcatenationNumber") or 1) for part in parts]
-    if len(parts) < max(int(header.get("InConcatenationTotalNumber") or 1), *numbers):
-        return False
-    return None
-
-
-def _grouped(
-    instances: Iterable[Instance], key: Callable[[Instance], Hashable]
-) -> list[list[Instance]]:
-    groups = defaultdict(list)
-    for instance in instances:
-        groups[key(instance)].append(instance)
-    return list(groups.values())
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(repr([str(part) for part in parts]).encode()).hexdigest()

@@ -2,9 +2,11 @@
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import BinaryIO
 
+import numpy as np
 from pydicom import Dataset
 from pydicom.errors import InvalidDicomError
 from pydicom.filereader import read_partial
@@ -12,25 +14,32 @@ from pydicom.uid import VLWholeSlideMicroscopyImageStorage
 
 from slidelane.dicom_io.core.errors import UnreadableSlideError, unreadable
 from slidelane.dicom_io.core.geometry import Size, Spacing
-from slidelane.dicom_io.core.identity import derive_uid
-from slidelane.dicom_io.slides.pixel_data import check_pixel_data
+from slidelane.dicom_io.core.identity import PRODUCT
+from slidelane.dicom_io.core.syntaxes import READABLE
+from slidelane.dicom_io.slides.pixel_data import FrameIndex, index_frames
 from slidelane.dicom_io.slides.slide import believable
 
 MAX_SIDE_PX = 1_000_000
 MAX_FRAME_PX = 100_000_000
-MAX_TILES = 4_000_000
+MAX_FRAMES = 4_000_000
 
 _PER_FRAME_GROUPS = 0x52009230
-_REQUIRED = (
-    "SOPInstanceUID",
-    "StudyInstanceUID",
-    "SeriesInstanceUID",
+_UIDS = "SOPInstanceUID", "StudyInstanceUID", "SeriesInstanceUID"
+_SIZES = (
     "TotalPixelMatrixColumns",
     "TotalPixelMatrixRows",
     "Columns",
     "Rows",
     "SamplesPerPixel",
     "BitsAllocated",
+)
+_COUNTS = (
+    "NumberOfFrames",
+    "TotalPixelMatrixFocalPlanes",
+    "NumberOfOpticalPaths",
+    "ConcatenationFrameOffsetNumber",
+    "InConcatenationNumber",
+    "InConcatenationTotalNumber",
 )
 
 
@@ -39,8 +48,9 @@ class NotASlideError(UnreadableSlideError):
 
 
 @dataclass(frozen=True)
-class Instance:
-    path: Path
+class Header:
+    """What is known of an instance before its frames have come."""
+
     header: Dataset
 
     @property
@@ -48,16 +58,28 @@ class Instance:
         return str(self.header.SOPInstanceUID)
 
     @property
-    def slide_id(self) -> str:
-        """The same for every level of one scan, and free of patient data."""
-        return slide_id_of(self.header)
+    def is_ours(self) -> bool:
+        """An overlay slide. What our converter writes has another model name."""
+        return (
+            self.header.get("Manufacturer") == self.header.get("ManufacturerModelName") == PRODUCT
+        )
 
     @property
     def is_level(self) -> bool:
-        """False for label, overview and thumbnail images."""
-        return not {"LABEL", "OVERVIEW", "THUMBNAIL", "LOCALIZER"} & set(
-            self.header.get("ImageType") or ()
-        )
+        """False for label, overview and thumbnail images, and for our own results."""
+        if image_type := self.header.get("ImageType"):
+            associated = bool({"LABEL", "OVERVIEW", "THUMBNAIL", "LOCALIZER"} & set(image_type))
+        else:
+            associated = self.header.get("SpecimenLabelInImage") == "YES"
+        return not associated and not self.is_ours
+
+    @property
+    def is_colour(self) -> bool:
+        return bool(self.header.SamplesPerPixel == 3 and self.header.BitsAllocated == 8)
+
+    @property
+    def is_tiled_full(self) -> bool:
+        return self.header.get("DimensionOrganizationType") == "TILED_FULL"
 
     @property
     def size(self) -> Size:
@@ -72,10 +94,14 @@ class Instance:
         return int(self.header.get("NumberOfFrames") or 1)
 
     @property
+    def first_frame(self) -> int:
+        return int(self.header.get("ConcatenationFrameOffsetNumber") or 0)
+
+    @property
     def tiles(self) -> int:
         return self.size.shrunk(*self.tile_size).area
 
-    @property
+    @cached_property
     def spacing(self) -> Spacing | None:
         try:
             measures = self.header.SharedFunctionalGroupsSequence[0].PixelMeasuresSequence[0]
@@ -85,18 +111,35 @@ class Instance:
         spacing = Spacing(between_columns_mm * 1000, between_rows_mm * 1000)
         return spacing if believable(spacing, self.size) else None
 
+    @cached_property
+    def pose(self) -> np.typing.NDArray[np.float64] | None:
+        """The origin's X and Y in mm, then the six direction cosines."""
+        try:
+            origin = self.header.TotalPixelMatrixOriginSequence[0]
+            offsets = origin.XOffsetInSlideCoordinateSystem, origin.YOffsetInSlideCoordinateSystem
+            return np.array(
+                [*map(float, offsets), *map(float, self.header.ImageOrientationSlide)]
+            ).reshape(8)
+        except (AttributeError, IndexError, TypeError, ValueError):
+            return None
 
-def slide_id_of(header: Dataset) -> str:
-    frame = header.get("FrameOfReferenceUID") or ""
-    # wsi2dcm gives each level of one scan its own frame: the series UID and a number.
-    per_level = re.fullmatch(rf"{re.escape(header.SeriesInstanceUID)}\.\d{{1,2}}", frame)
-    uid = derive_uid(
-        header.StudyInstanceUID,
-        header.get("ContainerIdentifier") or "",
-        "" if per_level else frame,
-        header.get("PyramidUID") or header.SeriesInstanceUID,
-    )
-    return f"{int(uid.removeprefix('2.25.')):032x}"[-16:]
+    @property
+    def level_key(self) -> str:
+        """Size alone will not do: padding makes coarse levels equally large."""
+        return f"{self.size.width}x{self.size.height}-{self.spacing.mpp if self.spacing else 0:.3g}"
+
+    @property
+    def key(self) -> str:
+        """The UID alone will not do: some converters give all levels the same."""
+        return f"{self.uid}-{self.level_key}-{self.first_frame}"
+
+
+@dataclass(frozen=True)
+class Instance(Header):
+    path: Path
+    header_end: int
+    is_in_raster_order: bool
+    index: FrameIndex
 
 
 def read_header(file: BinaryIO) -> Dataset:
@@ -108,32 +151,44 @@ def read_instance(path: Path) -> Instance:
     """Raises UnreadableSlideError unless the file is a whole-slide image with all its frames."""
     with unreadable(f"{path.name} is damaged or cut short"), path.open("rb") as file:
         try:
-            instance = Instance(path, read_header(file))
+            header = Header(read_header(file))
         except InvalidDicomError:
             raise NotASlideError(f"{path.name} is not a DICOM file") from None
-        _check_header(instance)
-        check_pixel_data(file, instance.header, path.name)
-    return instance
+        _check(header, path.name)
+        end = file.tell()
+        index = index_frames(file, header.header, path.name)
+        has_positions = file.read(4) == b"\x00\x52\x30\x92" and not header.is_tiled_full
+    return Instance(header.header, path, end, not has_positions, index)
 
 
-def _check_header(instance: Instance) -> None:
-    header, name = instance.header, instance.path.name
+def _check(instance: Header, name: str) -> None:
+    header = instance.header
     kind = header.get("SOPClassUID") or header.file_meta.get("MediaStorageSOPClassUID")
     if kind and kind != VLWholeSlideMicroscopyImageStorage:
         raise NotASlideError(f"{name} is not a whole-slide image but {kind.name}")
-    if missing := [keyword for keyword in _REQUIRED if not header.get(keyword)]:
-        raise UnreadableSlideError(f"{name} is damaged or cut short: it has no {missing[0]}")
-    # The UID becomes a file name.
-    if not re.fullmatch(r"[0-9][0-9.]{0,63}", instance.uid):
-        raise UnreadableSlideError(f"{name} has a SOPInstanceUID that is not a UID")
+    # Reading every value now keeps a damaged one from failing later, far from its cause.
+    for _ in header.iterall():
+        pass
+    header.SOPClassUID = VLWholeSlideMicroscopyImageStorage
+    for keyword in (*_UIDS, *_SIZES, "PhotometricInterpretation"):
+        if not header.get(keyword):
+            raise UnreadableSlideError(f"{name} is damaged or cut short: it has no {keyword}")
+    if (syntax := header.file_meta.TransferSyntaxUID) not in READABLE:
+        raise UnreadableSlideError(f"{name} is encoded as {syntax.name}, which is not supported")
+    for keyword in _UIDS:
+        # One of them becomes a file name.
+        if not re.fullmatch(r"[0-9][0-9.]{0,63}", str(header.get(keyword))):
+            raise UnreadableSlideError(f"{name} has a {keyword} that is not a UID")
+    for keyword in (*_SIZES, *_COUNTS):
+        if not isinstance(value := header.get(keyword) or 0, int) or value < 0:
+            raise UnreadableSlideError(f"{name} has a {keyword} that is not a count")
     if (
         max(instance.size) > MAX_SIDE_PX
         or instance.tile_size.area > MAX_FRAME_PX
-        or not 0 < instance.tiles <= MAX_TILES
-        or instance.frames < 1
+        or max(instance.tiles, instance.frames) > MAX_FRAMES
     ):
         raise UnreadableSlideError(
             f"{name} claims {instance.size.width} x {instance.size.height} px in "
             f"{instance.frames} frames of {header.Columns} x {header.Rows}; the limits are "
-            f"{MAX_SIDE_PX:,} px a side, {MAX_TILES:,} tiles and {MAX_FRAME_PX:,} px a frame"
+            f"{MAX_SIDE_PX:,} px a side, {MAX_FRAMES:,} frames and {MAX_FRAME_PX:,} px a frame"
         )

@@ -72,14 +72,14 @@ def level_header(
             dataset(DimensionOrganizationUID=derive_uid(identity, "dimensions"))
         ],
     )
-    header.update(specimen(label, derive_uid(identity, "specimen")))
+    header.update(minimal_specimen(label, derive_uid(identity, "specimen")))
     header.update(_matrix(size, spacing))
     header.update(_colour())
     header.file_meta = FileMetaDataset(dataset(TransferSyntaxUID=JPEGBaseline8Bit))
     return header
 
 
-def specimen(identifier: str, uid: str) -> Dataset:
+def minimal_specimen(identifier: str, uid: str) -> Dataset:
     """The least that DICOM's Specimen module allows."""
     return dataset(
         ContainerIdentifier=identifier,

@@ -17,7 +17,9 @@ def open_slides(path: Path, mpp: float | None = None) -> dict[str, Slide]:
     if not holds_dicom(path):
         slides = {"": open_other_format(path, mpp)}
     elif not (slides := group_slides(find_instances(path))):
-        raise UnreadableSlideError(f"{path} has only label or overview images, and no slide")
+        raise UnreadableSlideError(
+            f"{path} has no slide, only label or overview images or Slidelane's results"
+        )
     name = path.resolve().name if path.is_dir() else path.stem
     return {
         name if len(slides) == 1 else f"{name}-{slide_id}": _noting_unused_scale(slide, mpp)

@@ -13,6 +13,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from slidelane.dicom_io.core.errors import UnreadableSlideError, unreadable
 from slidelane.dicom_io.core.files import sha256_of
 from slidelane.dicom_io.core.geometry import Box, Pixels, Size, Spacing
+from slidelane.dicom_io.slides.colour import to_srgb
 from slidelane.dicom_io.slides.conversion import NativeLevel, as_pyramid
 from slidelane.dicom_io.slides.raster import ArrayRaster, Raster, shrunk
 from slidelane.dicom_io.slides.slide import MAX_EXTENT_MM, MIN_MPP, Slide, believable
@@ -64,7 +65,7 @@ def read_image(path: Path) -> Pixels:
                     "image; save it as a tiled pyramid"
                 )
             ImageOps.exif_transpose(image, in_place=True)
-            return _on_white(image)
+            return to_srgb(image.info.get("icc_profile"))(_on_white(image))
 
 
 def _on_white(image: Image.Image) -> Pixels:
@@ -104,6 +105,7 @@ class _OpenSlideRaster(Raster):
     def __init__(self, slide: openslide.OpenSlide, index: int, name: str) -> None:
         self.size = Size(*slide.level_dimensions[index])
         self._slide, self._index, self._name = slide, index, name
+        self._to_srgb = to_srgb(slide.color_profile.tobytes() if slide.color_profile else None)
 
     def read_parts(self, box: Box, shrink: int) -> Iterator[tuple[Box, Pixels]]:
         to_base = self._slide.level_downsamples[self._index]
@@ -112,4 +114,4 @@ class _OpenSlideRaster(Raster):
             corner = round(full.left * to_base), round(full.top * to_base)
             with unreadable(f"{self._name} is damaged"):
                 region = self._slide.read_region(corner, self._index, full.size)
-            yield piece, shrunk(_on_white(region), shrink)
+            yield piece, self._to_srgb(shrunk(_on_white(region), shrink))

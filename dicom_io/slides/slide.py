@@ -26,19 +26,23 @@ class Level:
     open: OpenRaster
     complete: bool | None = True
     """Whether every frame is here; None where nothing proves it either way."""
+    files: tuple[Path, ...] = ()
+    """Without any, the headers describe the pyramid that `send` would write."""
 
     @property
     def uids(self) -> tuple[str, ...]:
-        return tuple(str(header.SOPInstanceUID) for header in self.headers)
+        return tuple(dict.fromkeys(str(header.SOPInstanceUID) for header in self.headers))
 
 
 @dataclass(frozen=True)
 class Slide:
     levels: tuple[Level, ...]
     """Finest first."""
-    files: tuple[Path, ...] = ()
-    """Its DICOM files. Without any, the headers describe the pyramid that `send` would write."""
     notes: tuple[str, ...] = ()
+
+    @property
+    def files(self) -> list[Path]:
+        return [file for level in self.levels for file in level.files]
 
     @property
     def scaled_levels(self) -> list[tuple[Level, Spacing]]:

@@ -24,6 +24,9 @@ class Augmentation(Strict):
     jpeg_share: float = Field(0.25, ge=0, le=1)
     """Of the tiles, that are compressed again at a quality of 60 to 95."""
 
+    glass_share: float = Field(0.0, ge=0, le=1)
+    """Of the tiles, that get an edge of bare glass. For fields that show no edges of their own."""
+
     def apply(self, field: Pixels, side: int, roam: bool, random: np.random.Generator) -> Pixels:
         """A tile of RGB and truth, from the middle of the field or, with `roam`, anywhere."""
         tile = self._cut(field, side, roam, random)
@@ -31,6 +34,8 @@ class Augmentation(Strict):
             tile = np.asarray(cv2.transpose(tile))
         if (flip := int(random.integers(-1, 3))) < 2:
             tile = np.asarray(cv2.flip(tile, flip))
+        if self.glass_share and random.random() < self.glass_share:
+            tile = _with_glass(tile, random)
         colours = self._recolour(np.ascontiguousarray(tile[..., :3]), random)
         if random.random() < self.jpeg_share:
             quality = int(random.integers(60, 96))
@@ -57,6 +62,15 @@ class Augmentation(Strict):
         brightness = 1 + random.uniform(-self.brightness, self.brightness)
         tint = 1 + random.uniform(-self.stain, self.stain, 3) / 4
         return restain(colours, strengths, brightness * tint)
+
+
+def _with_glass(tile: Pixels, random: np.random.Generator) -> Pixels:
+    """Up to half of the tile, beyond a straight edge."""
+    angle, side = random.uniform(0, 2 * np.pi), len(tile)
+    y, x = np.indices((side, side)) - side / 2
+    beyond = x * np.cos(angle) + y * np.sin(angle) > random.uniform(0, side / 2)
+    glass = np.array([*[random.integers(225, 256)] * 3, 0], np.uint8)
+    return np.where(beyond[..., None], glass, tile)
 
 
 def restain(colours: Pixels, strengths: np.typing.ArrayLike, light: np.typing.ArrayLike) -> Pixels:

@@ -7,12 +7,16 @@ from pathlib import Path
 from slidelane.dicom_io.core.errors import SlidelaneError
 from slidelane.dicom_io.core.files import make_folder
 from slidelane.plugins import analyse, load_model, open_slides, write_results
+from slidelane.plugins.output import DEFAULT_RESULTS, known_results
 from slidelane.service.console import complain, shown_progress
 
 
-def analyze_slides(paths: Sequence[Path], model_name: str, out: Path, mpp: float | None) -> bool:
+def analyze_slides(
+    paths: Sequence[Path], model_name: str, out: Path, mpp: float | None, also: Sequence[str]
+) -> bool:
     """Whether every slide could be read. One that cannot does not stop the rest."""
     model = load_model(model_name)
+    results = known_results([*DEFAULT_RESULTS, *also])
     make_folder(out)
     taken: set[str] = set()
     all_read = True
@@ -28,7 +32,7 @@ def analyze_slides(paths: Sequence[Path], model_name: str, out: Path, mpp: float
                 try:
                     findings = analyse(slide, model, progress)
                     progress("Writing results", 0, 1)
-                    write_results(slide, findings, folder)
+                    write_results(slide, findings, folder, results)
                 except SlidelaneError as error:
                     complain(SlidelaneError(f"{path}: {error}"))
                     all_read = False

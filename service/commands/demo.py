@@ -6,7 +6,7 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from pydicom.uid import Comprehensive3DSRStorage, SegmentationStorage
+from pydicom import uid
 
 from slidelane.dicom_io.core.errors import SettingsError, SlidelaneError
 from slidelane.dicom_io.core.geometry import Size
@@ -59,7 +59,11 @@ def run_demo(path: Path | None, model: str | None, mpp: float | None, out: Path)
             phantom = Phantom(_PHANTOM_SEED, _PHANTOM_SIZE).slide()
             files = write_pyramid(phantom, scratch / "slide", progress)[::-1]
         pacs = _Pacs(scratch)
-        results = [SegmentationStorage, Comprehensive3DSRStorage]
+        results = [
+            uid.SegmentationStorage,
+            uid.Comprehensive3DSRStorage,
+            uid.VLWholeSlideMicroscopyImageStorage,
+        ]
         progress("Starting a PACS and the service", 0, 1)
         with listening(Peer("DEMO_PACS", "127.0.0.1", 0), pacs, results) as pacs_address:
             settings = load_settings(None, 0, data=scratch / "data", model=model, pacs=pacs_address)

@@ -18,7 +18,7 @@ def serve_until_signalled(settings: Settings) -> None:
     with running(settings) as service:
         if not settings.model:
             log.warning("no model is set: slides are kept until the service is started with one")
-        if not settings.pacs:
+        if not settings.all_destinations:
             log.warning("no PACS is set: results are kept until the service is started with one")
         log.info("listening as %s, with data in %s", service.address, service.spool.data)
         service.run_until(stopping.is_set)

@@ -168,7 +168,7 @@ def test_an_oversized_pdu_and_endless_commands_are_dropped(tmp_path, pyramid):
 def test_slow_storage_is_not_taken_for_the_senders_silence(tmp_path, pyramid):
     receiver = Receiver(tmp_path)
     keep = receiver.spool.keep
-    receiver.spool.keep = lambda instance: (time.sleep(1.5), keep(instance))
+    receiver.spool.keep = lambda *arguments: (time.sleep(1.5), keep(*arguments))
     with receiver.listening(stall_seconds=1):
         send_files(pyramid[-2:], receiver.peer, "TEST")
     assert len(receiver.stored()) == 2
@@ -202,7 +202,7 @@ def test_only_allowed_senders_get_in(tmp_path, pyramid):
 
 
 @pytest.mark.parametrize("only", ["+x=", "+xi"])
-def test_a_pacs_without_jpeg_ls_gets_the_same_pixels_uncompressed(
+def test_a_pacs_without_compression_gets_the_same_pixels_uncompressed(
     pyramid, phantom_model, tmp_path, only
 ):
     slide, port = open_slide(pyramid[0]), free_port()
@@ -212,7 +212,12 @@ def test_a_pacs_without_jpeg_ls_gets_the_same_pixels_uncompressed(
         send_files(files, Peer("ANY", "127.0.0.1", port), "TEST")
     for sent in map(pydicom.dcmread, files):
         (received,) = map(pydicom.dcmread, tmp_path.glob(f"*{sent.SOPInstanceUID}"))
-        assert sent.Modality == "SR" or np.array_equal(received.pixel_array, sent.pixel_array)
+        assert not received.file_meta.TransferSyntaxUID.is_compressed
+        if sent.Modality == "SR":
+            assert received.ContentSequence == sent.ContentSequence
+        else:
+            difference = np.abs(received.pixel_array - sent.pixel_array.astype(int)).max()
+            assert difference <= (3 if sent.Modality == "SM" else 0)
 
 
 def test_a_peer_that_is_down_is_named(pyramid):

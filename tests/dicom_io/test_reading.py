@@ -109,7 +109,7 @@ def test_a_damaged_frame_is_never_taken_for_glass(pyramid, tmp_path):
         dataset.PixelData = encapsulate(frames)
 
     edited(pyramid[:1], tmp_path, cut_a_frame)
-    with pytest.raises(UnreadableSlideError, match="damaged frame at column 3, row 2"):
+    with pytest.raises(UnreadableSlideError, match="damaged frame \\(number 20"):
         pixels_of(open_slide(tmp_path))
 
 
@@ -164,9 +164,7 @@ def test_rgb_jpeg_without_a_marker_keeps_its_colours():
     )
     frame = frame.replace(b"R\x00G\x00B", b"\1\0\2\0\3")
     assert (
-        np.abs(
-            decode_jpeg(frame, Size(16, 16), 2, tagged_rgb=True) - colour[:8, :8].astype(int)
-        ).max()
+        np.abs(decode_jpeg(frame, Size(16, 16), 2, ycbcr=False) - colour[:8, :8].astype(int)).max()
         < 3
     )
 

@@ -1,17 +1,23 @@
 import json
+import re
 import subprocess
 from dataclasses import replace
 
+import cv2
 import highdicom as hd
 import numpy as np
+import openslide
 import pydicom
 import pytest
 import shapely
 from PIL import Image
+from pydicom.encaps import generate_frames
+from pydicom.pixels.utils import _get_jpg_parameters as parse_jpeg
 from skimage.draw import polygon2mask
 
 from slidelane.dicom_io.core.codes import private_code
 from slidelane.dicom_io.core.datasets import dataset
+from slidelane.dicom_io.core.errors import UnreadableSlideError
 from slidelane.dicom_io.core.findings import Findings, Status, Subtype, TumourMap
 from slidelane.dicom_io.core.geometry import Size, Spacing
 from slidelane.dicom_io.slides.conversion import write_pyramid
@@ -60,7 +66,7 @@ def marked(phantom_model, tmp_path_factory):
 
 def test_the_validator_finds_no_error(results):
     files = sorted(results.glob("*.dcm"))
-    assert len(files) == 9
+    assert len(files) == 11
     assert validator_errors(*files) == []
 
 
@@ -107,6 +113,9 @@ def test_each_segmentation_is_on_a_source_levels_grid(results, pyramid, findings
                 assert result[keyword] == source[keyword]
             (referenced,) = result.ReferencedSeriesSequence[0].ReferencedInstanceSequence
             assert referenced.ReferencedSOPInstanceUID == source.SOPInstanceUID
+    probability = pydicom.dcmread(results / "probability-0.dcm")
+    frames = generate_frames(probability.PixelData, number_of_frames=probability.NumberOfFrames)
+    assert {parse_jpeg(frame)["precision"] for frame in frames} == {8}
     tumour = findings.tumour
 
     def enlarged(cells):
@@ -200,6 +209,8 @@ def test_a_slide_that_is_not_analysable_gets_a_report_and_no_mask(pyramid, findi
     assert {file.name for file in tmp_path.iterdir()} == {
         "report.dcm",
         "overlay.jpg",
+        "overlay-0.dcm",
+        "overlay-1.dcm",
         "findings.json",
         "mine.txt",
     }
@@ -238,3 +249,64 @@ def test_the_picture_is_tinted_on_the_red_regions(results, phantom):
     red, yellow = (segment(results / "mask-0.dcm", number) > 0 for number in (2, 3))
     assert change[red, 2].mean() < -25
     assert abs(change[~red & ~yellow, 2].mean()) < 2
+
+
+def test_openslide_opens_the_overlay_slide_and_it_lies_on_the_source(results, pyramid, phantom):
+    with openslide.OpenSlide(results / "overlay-0.dcm") as slide:
+        assert (slide.level_count, slide.dimensions[0]) == (2, 1900)
+        pixels = np.asarray(slide.read_region((0, 0), 0, slide.dimensions).convert("RGB"), int)
+    change = pixels[:1400] - phantom.read_all()
+    red, yellow = (segment(results / "mask-0.dcm", number) > 0 for number in (2, 3))
+    assert iou(cv2.blur(change[..., 2].astype(np.float32), (9, 9)) < -20, red | yellow) > 0.95
+    assert np.abs(change[~red & ~yellow]).mean() < 5
+    assert pixels[1400:].mean() < 100 < 200 < pixels[1400:].max(), "a dark banner with light text"
+
+    overlay, source = pydicom.dcmread(results / "overlay-0.dcm"), pydicom.dcmread(pyramid[0])
+    assert overlay.FrameOfReferenceUID != source.FrameOfReferenceUID
+    for keyword in "StudyInstanceUID", "PatientID", "ContainerIdentifier", "ImageOrientationSlide":
+        assert overlay[keyword] == source[keyword]
+    assert (overlay.ImageType[0], "overlay, lesions found" in overlay.SeriesDescription) == (
+        "DERIVED",
+        True,
+    )
+    with pytest.raises(UnreadableSlideError, match="Slidelane's results"):
+        open_slide(results)
+
+
+def test_annotations_geojson_and_the_parametric_map_agree_with_the_mask(
+    pyramid, findings, tmp_path
+):
+    mask = np.zeros_like(findings.tumour.mask)
+    mask[5:30, 10:50] = mask[35:40, 2:6] = True
+    mask[10:20, 20:25] = False
+    tumour = replace(findings.tumour, mask=mask)
+    changed = replace(findings, tumour=tumour, lesions=find_lesions(tumour, (7600, 5600)))
+    write_results(
+        open_slide(pyramid[0].parent), changed, tmp_path, ["annotations", "parametric-map"]
+    )
+
+    features = json.loads((tmp_path / "lesions.geojson").read_text())["features"]
+    ring, small = (shapely.geometry.shape(feature["geometry"]) for feature in features)
+    assert ring.equals(shapely.box(320, 160, 1600, 960) - shapely.box(640, 320, 800, 640))
+    assert features[0]["properties"]["classification"]["name"] == "Tumor"
+    (group,) = hd.ann.annread(tmp_path / "annotations.dcm").get_annotation_groups()
+    outlines = [shapely.Polygon(points) for points in group.get_graphic_data("2D")]
+    assert (outlines[0].equals(ring.envelope), outlines[1].equals(small)) == (True, True)
+    assert group.get_measurements()[1][0, 0] == pytest.approx(ring.area * 0.004**2)
+    values = hd.imread(tmp_path / "parametric-map-0.dcm").get_total_pixel_matrix()
+    expected = findings.tumour.probability.repeat(8, axis=0).repeat(8, axis=1)[:350, :475]
+    assert np.abs(values - expected).max() < 0.051
+
+
+def test_a_report_with_5000_lesions_is_valid_and_reads_in_order(pyramid, findings, tmp_path):
+    mask = np.zeros((200, 200), bool)
+    mask[::2, ::4] = mask[::8, 1::4] = True
+    tumour = TumourMap(mask * np.float32(0.75), mask, mask, ~mask, Spacing(25, 25))
+    many = replace(findings, tumour=tumour, lesions=find_lesions(tumour, (7600, 5600)))
+    write_results(open_slide(pyramid[0].parent), many, tmp_path, ["report"])
+    text = subprocess.check_output([program("dsrdump"), tmp_path / "report.dcm"], text=True)
+    assert re.findall(r'"Lesion (\d+)"', text) == [str(number) for number in range(1, 5001)]
+    areas = [float(area) for area in re.findall(r'"Area"\)="([\d.]+)"', text)]
+    assert areas == [0.00125] * 1250 + [0.000625] * 3750
+    assert text.index("Lesions found") < text.index("Image Library") < text.index('"Lesion 1"')
+    assert validator_errors(tmp_path / "report.dcm") == []

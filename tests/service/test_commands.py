@@ -105,7 +105,7 @@ def test_the_results_of_analyze_refer_to_what_send_sends(phantom, tmp_path):
 
 
 def test_the_annotated_settings_show_every_key_with_its_default(tmp_path):
-    text = re.sub(r"(?m)^# (?=\w+ = |\[\[)", "", Path("config/slidelane.toml").read_text())
+    text = re.sub(r"(?m)^# (?=\w+ = |\[)", "", Path("config/slidelane.toml").read_text())
     (tmp_path / "all.toml").write_text(text)
     settings = load_settings(tmp_path / "all.toml")
     assert settings.model_fields_set == set(Settings.model_fields)

@@ -1,5 +1,6 @@
 """The service as a lab runs it: DCMTK's storescu in front, and Orthanc behind."""
 
+import json
 import os
 import signal
 import socket
@@ -11,7 +12,19 @@ import pytest
 from pydicom.encaps import encapsulate
 
 from slidelane.dicom_io.slides.conversion import write_pyramid
-from tests.programs import Orthanc, Service, is_listening, slidelane, storescu, wait_for
+from slidelane.service.spool import Spool
+from tests.forms import LAYOUTS, Scan, save
+from tests.programs import (
+    Orthanc,
+    Service,
+    free_port,
+    is_listening,
+    program,
+    slidelane,
+    started,
+    storescu,
+    wait_for,
+)
 from tests.slides import edited, iou, open_slide, reported_status, rescan, segment, validator_errors
 
 
@@ -95,7 +108,7 @@ def test_a_late_or_repeated_instance_makes_no_second_set(service, pacs, pyramid,
     send(service, files[:2])
     slide = send(service, files)
     send(service, rescan(pyramid[-1:], tmp_path / "next"))
-    assert len(list((service.data / "slides" / slide["id"] / "source").iterdir())) == 4
+    assert len(list(Spool(service.data).sources(slide["id"]).iterdir())) == 4
     assert [reported_status(one) for one in pacs.instances("SR")].count("Lesions found") == 1
     assert len(pacs.instances("SEG")) == 4
 
@@ -165,3 +178,70 @@ def test_a_port_or_a_data_folder_in_use_is_named(service, tmp_path):
     assert (run.returncode, f"port {port}: Address already in use" in run.stderr) == (1, True)
     run = slidelane("serve", "--port", 0, "--data", service.data)
     assert (run.returncode, "another Slidelane is using" in run.stderr) == (1, True)
+
+
+def test_levels_in_separate_series_are_one_slide_and_the_overlay_is_never_analysed(
+    service, pacs, phantom, tmp_path
+):
+    known = len(service.slides())
+    send(service, save(LAYOUTS["separate-series"](Scan(phantom.read_all())), tmp_path / "slide"))
+    for number, overlay in enumerate(pacs.instances("SM")):
+        overlay.save_as(tmp_path / f"{number}.dcm")
+    assert storescu(service.port, *tmp_path.glob("*.dcm")).returncode == 0
+    assert len(list(service.data.glob("associated/*.dcm"))) == 2
+    assert (len(service.slides()), len(pacs.instances("SR"))) == (known + 1, 1)
+
+
+def test_a_late_part_of_a_sparse_level_is_not_left_out(service, pacs, phantom, tmp_path):
+    scan = Scan(phantom.read_all())
+    places = sorted(scan.places())
+    parts = save([scan.level(places=places[:9]), scan.level(places=places[9:])], tmp_path / "slide")
+    results = Spool(service.data).results(send(service, parts[:1])["id"]) / "findings.json"
+    before = json.loads(results.read_text())["tiles"]["kept"]
+    send(service, parts[1:])
+    assert json.loads(results.read_text())["tiles"]["kept"] > 2 * before
+
+
+def test_instances_that_disagree_about_the_patient_are_held(service, pacs, pyramid, tmp_path):
+    files = rescan(pyramid, tmp_path)
+    edited(files[1:2], tmp_path, PatientID="another")
+    assert "held, not analysed" in send(service, files, "failed")["reason"]
+    assert pacs.instances("SR") == []
+
+
+def test_each_destination_gets_its_own_results_and_a_refused_type_is_noted(pacs, pyramid, tmp_path):
+    port, received = free_port(), tmp_path / "received"
+    received.mkdir()
+    (tmp_path / "only.cfg").write_text(
+        "[[TransferSyntaxes]]\n[Plain]\nTransferSyntax1 = LittleEndianExplicit\n"
+        "[[PresentationContexts]]\n[Some]\nPresentationContext1 = Comprehensive3DSRStorage\\Plain\n"
+        "PresentationContext2 = ParametricMapStorage\\Plain\n"
+        "[[Profiles]]\n[Only]\nPresentationContexts = Some\n"
+    )
+    (tmp_path / "settings.toml").write_text(
+        f'[destinations.archive]\naddress = "ANY@127.0.0.1:{port}"\n'
+        'results = ["annotations", "parametric-map", "report"]'
+    )
+    archive = [
+        program("storescp"),
+        "-xf",
+        tmp_path / "only.cfg",
+        "Only",
+        "-od",
+        received,
+        str(port),
+    ]
+    options = "--config", tmp_path / "settings.toml", "--model", "phantom", "--pacs", pacs.address
+    with started(archive, port), Service(tmp_path, *options) as service:
+        assert (
+            "refused 1 of 4 instances: it does not accept Microscopy Bulk"
+            in send(service, pyramid)["reason"]
+        )
+    classes = sorted(pydicom.dcmread(file).SOPClassUID.name for file in received.iterdir())
+    assert classes == ["Comprehensive 3D SR Storage", *["Parametric Map Storage"] * 2]
+    assert [len(pacs.instances(modality)) for modality in ("SEG", "SM", "SR", "ANN")] == [
+        8,
+        2,
+        1,
+        0,
+    ]

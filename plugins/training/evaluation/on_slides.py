@@ -7,7 +7,8 @@ from slidelane.dicom_io.core.errors import NotAnalysableError
 from slidelane.dicom_io.core.findings import TumourMap
 from slidelane.dicom_io.core.geometry import Mask, Pixels, size_of
 from slidelane.dicom_io.core.progress import no_progress
-from slidelane.dicom_io.results.picture import draw_map, draw_outline, reduced
+from slidelane.dicom_io.results.drawing import draw_map, draw_outline
+from slidelane.dicom_io.results.picture import reduced
 from slidelane.dicom_io.slides.jpeg import encode_jpeg
 from slidelane.plugins.model import TissueModel
 from slidelane.plugins.pipeline import conclude

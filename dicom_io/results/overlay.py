@@ -1,0 +1,173 @@
+"""The overlay slide: a derived pyramid with the map drawn on, for viewers that show only images."""
+
+import math
+from collections.abc import Iterator
+from datetime import datetime
+from pathlib import Path
+
+import numpy as np
+from highdicom.base import SOPClass
+from pydicom import Dataset
+
+from slidelane.dicom_io.core.codes import Code
+from slidelane.dicom_io.core.datasets import coded, dataset
+from slidelane.dicom_io.core.errors import NotAnalysableError, UnreadableSlideError
+from slidelane.dicom_io.core.findings import Findings, Status
+from slidelane.dicom_io.core.geometry import Box, Pixels, Size, Spacing, size_of, white_pixels
+from slidelane.dicom_io.core.identity import PRODUCT
+from slidelane.dicom_io.core.parallel import in_parallel
+from slidelane.dicom_io.results.drawing import banner, draw_map
+from slidelane.dicom_io.results.source import (
+    SERIES_NUMBERS,
+    adopt_identity,
+    model_line,
+    plain_ascii,
+    result_uid,
+    series_description,
+)
+from slidelane.dicom_io.slides.jpeg import encode_jpeg
+from slidelane.dicom_io.slides.level_header import TILE_SIZE, level_header
+from slidelane.dicom_io.slides.pixel_data import write_with_frames
+from slidelane.dicom_io.slides.raster import ArrayRaster, Raster, shrunk
+from slidelane.dicom_io.slides.resampling import Resampled
+from slidelane.dicom_io.slides.slide import Level, Slide
+
+_STEP = 4
+"""Between levels. The second level is held in memory, so that the source is read once."""
+_MAX_PX = 400_000_000
+_BANNER_PX = 2000
+_WARNING = "DERIVED IMAGE at reduced resolution, not the original slide."
+_LEGEND = "Green outline: lesion. Red: high interest. Yellow: moderate interest."
+
+
+def write_overlay(slide: Slide, findings: Findings, folder: Path) -> None:
+    """From the level that was analysed. A slide whose pixels cannot be shown gets none."""
+    whole = [
+        (level, spacing) for level, spacing in slide.scaled_levels if level.complete is not False
+    ]
+    if not whole:
+        return
+    level, spacing = next((one for one in whole if one[1].mpp == findings.level_mpp), whole[0])
+    factor = 2 ** max(0, math.floor(math.log2(findings.model.mpp * 1.1 / spacing.mpp)))
+    while level.size.shrunk(factor).area > _MAX_PX:
+        factor *= 2
+    try:
+        with level.open() as raster:
+            _write_levels(
+                slide,
+                findings,
+                level,
+                Resampled(raster, factor, factor),
+                spacing.times(factor),
+                folder,
+            )
+    except (NotAnalysableError, UnreadableSlideError):
+        if findings.status is not Status.NOT_ANALYSABLE:
+            raise
+        for partial in folder.glob("overlay-*.dcm"):
+            partial.unlink()
+
+
+def _write_levels(
+    slide: Slide, findings: Findings, source: Level, tissue: Raster, spacing: Spacing, folder: Path
+) -> None:
+    text = [_WARNING, plain_ascii(findings.headline), model_line(findings, checksum=False)]
+    lettering = banner(text + ([_LEGEND] if findings.tumour else []), _BANNER_PX)
+    # Slim and OHIF turn slides of the usual orientation upside down; other viewers do not.
+    is_turned = float(source.headers[0].ImageOrientationSlide[3]) < -0.5
+    band = ArrayRaster(np.vstack([lettering, lettering[::-1, ::-1]]) if is_turned else lettering)
+    # The banner goes below, so that the tissue keeps its coordinates and none is hidden.
+    band_height = math.ceil(band.size.height * tissue.size.width / _BANNER_PX)
+    whole = Size(tissue.size.width, tissue.size.height + band_height)
+    number = 0
+    while True:
+        size, scale = whole.shrunk(_STEP**number), spacing.times(_STEP**number)
+        next_tissue = white_pixels(size.shrunk(*TILE_SIZE).box.times(TILE_SIZE.width // _STEP).size)
+        frames = _frames(findings, tissue, band, size, scale, next_tissue)
+        header = _header(slide, findings, source, number, size, scale)
+        write_with_frames(header, frames, folder / f"overlay-{number}.dcm")
+        if max(size) <= 2 * TILE_SIZE.width:
+            return
+        tissue, number = ArrayRaster(next_tissue[tissue.size.shrunk(_STEP).box.slices]), number + 1
+
+
+def _frames(
+    findings: Findings,
+    tissue: Raster,
+    band: Raster,
+    size: Size,
+    spacing: Spacing,
+    next_tissue: Pixels,
+) -> Iterator[bytes]:
+    factor = band.size.width / size.width
+    caption = Resampled(band, factor, factor)
+
+    def encode_row(part: Box) -> list[bytes]:
+        pixels = tissue.read(part)
+        small = shrunk(pixels, _STEP)
+        next_tissue[size_of(small).box.moved(part.left // _STEP, part.top // _STEP).slices] = small
+        inside = part.clipped(tissue.size.box)
+        if findings.tumour and inside.size.area:
+            drawn = pixels[inside.within(part).slices].copy()
+            draw_map(drawn, spacing, findings.tumour, inside)
+            pixels[inside.within(part).slices] = drawn
+        if (below := part.clipped(size.box._replace(top=tissue.size.height))).size.area:
+            pixels[below.within(part).slices] = caption.read(below.moved(0, -tissue.size.height))
+        return [
+            encode_jpeg(np.ascontiguousarray(pixels[tile.slices]))
+            for tile in size_of(pixels).box.tiles(TILE_SIZE)
+        ]
+
+    covered = size.shrunk(*TILE_SIZE).box.times(TILE_SIZE.width)
+    for row in in_parallel(encode_row, covered.pieces(Size(TILE_SIZE.width * 8, TILE_SIZE.height))):
+        yield from row
+
+
+def _header(
+    slide: Slide, findings: Findings, source: Level, number: int, size: Size, spacing: Spacing
+) -> Dataset:
+    # All its UIDs are new. With the source's frame of reference, Slim shows neither slide.
+    own = level_header(
+        result_uid(slide, findings, "overlay"), "", datetime.now(), number, size, spacing
+    )
+    original = source.headers[0]
+    header = SOPClass(
+        original.StudyInstanceUID,
+        own.SeriesInstanceUID,
+        1,
+        own.SOPInstanceUID,
+        own.SOPClassUID,
+        1,
+        "SM",
+    )
+    header.update(own)
+    header.file_meta = own.file_meta
+    del header.SpecificCharacterSet
+    header.PatientID = header.StudyID = header.StudyDate = header.StudyTime = ""
+    adopt_identity(header, original, specimen=True)
+    references = [
+        dataset(ReferencedSOPClassUID=original.SOPClassUID, ReferencedSOPInstanceUID=uid)
+        for uid in source.uids
+    ]
+    header.update(
+        dataset(
+            ManufacturerModelName=PRODUCT,
+            SeriesNumber=SERIES_NUMBERS["overlay"],
+            SeriesDescription=series_description(
+                findings, f"overlay, {findings.status.replace('-', ' ')}"
+            ),
+            ImageComments=f"{_WARNING} {plain_ascii(findings.headline)} {model_line(findings)}",
+            DerivationDescription="Reduced, with regions of interest and lesion outlines drawn on",
+            DerivationCodeSequence=[coded(Code("113085", "DCM", "Spatial resampling"))],
+            SourceImageSequence=references,
+            ReferencedSeriesSequence=[
+                dataset(
+                    SeriesInstanceUID=original.SeriesInstanceUID,
+                    ReferencedInstanceSequence=references,
+                )
+            ],
+            ImageOrientationSlide=original.ImageOrientationSlide,
+            TotalPixelMatrixOriginSequence=original.TotalPixelMatrixOriginSequence,
+        )
+    )
+    return header

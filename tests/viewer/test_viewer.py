@@ -1,0 +1,171 @@
+"""The engine of Slim and OHIF, in Chromium, showing what the service put in a real Orthanc."""
+
+import io
+import os
+import shutil
+import subprocess
+import time
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+import requests
+from PIL import Image
+from playwright.sync_api import sync_playwright
+
+from slidelane.dicom_io.core.geometry import Size
+from slidelane.dicom_io.slides.conversion import write_pyramid
+from slidelane.plugins.phantom import Phantom
+from tests.forms import Scan, save
+from tests.programs import Orthanc, Service, storescu, wait_for
+from tests.slides import iou, slide_of
+
+PACKAGES = "dicom-microscopy-viewer@0.48.24", "dicomweb-client@0.11.3"
+PLUGINS = [
+    Path("/usr/share/orthanc/plugins") / f"lib{name}.so"
+    for name in ("OrthancDicomWeb", "ServeFolders", "OrthancWSI")
+]
+OFFLINE = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--disable-quic",
+]
+SIZE = Size(1536, 1152)
+
+
+@pytest.fixture(scope="module")
+def marked():
+    """A slide whose lesion is an L, which no turn, mirror or shift leaves in place."""
+    phantom = Phantom(5, SIZE, tissue_share=0, lesion_share=0)
+    phantom.tissue[8:136, 8:184] = True
+    phantom.tumour[20:120, 24:64] = phantom.tumour[80:120, 24:130] = True
+    return phantom
+
+
+@pytest.fixture(scope="module")
+def pacs(tmp_path_factory):
+    if not (shutil.which("npm") and all(plugin.exists() for plugin in PLUGINS)):
+        pytest.skip("npm or Orthanc's plugins are not installed")
+    folder = tmp_path_factory.mktemp("viewer")
+    packed = subprocess.check_output(["npm", "pack", "--silent", *PACKAGES], cwd=folder, text=True)
+    for archive in packed.split():
+        subprocess.run(["tar", "xzf", archive], cwd=folder, check=True)
+    pages = folder / "package/dist/dynamic-import"
+    shutil.copy(folder / "package/build/dicomweb-client.js", pages)
+    shutil.copy(Path(__file__).with_name("page.html"), pages)
+    serving = {"Folders": {"/viewer": str(pages)}, "Extensions": {".wasm": "application/wasm"}}
+    with Orthanc(
+        folder / "orthanc", Plugins=list(map(str, PLUGINS)), ServeFolders=serving
+    ).running() as orthanc:
+        yield orthanc
+
+
+@pytest.fixture(scope="module")
+def service(pacs, tmp_path_factory):
+    with Service(
+        tmp_path_factory.mktemp("service"), "--model", "phantom", "--pacs", pacs.address
+    ) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("Chromium is not installed")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(
+            executable_path=chromium, args=[*OFFLINE, "--enable-unsafe-swiftshader"]
+        )
+
+
+class View:
+    """Screenshots, warped back onto the phantom's own pixels."""
+
+    def __init__(self, browser, pacs, study, series, pixels_per_phantom_px=1):
+        self.page, self.study = browser.new_page(viewport={"width": 900, "height": 700}), study
+        self._scale, self._errors = pixels_per_phantom_px, []
+        self.page.on("pageerror", lambda error: self._errors.append(error))
+        self.page.goto(f"{pacs.url}/viewer/page.html")
+        self.page.evaluate("(arguments) => showSlide(...arguments)", [study, series])
+
+    def call(self, function, *arguments):
+        self.page.evaluate(f"(arguments) => {function}(...arguments)", [self.study, *arguments])
+
+    def expect(self, name, truth, marked_by):
+        """Tiles arrive when they arrive, so look until the picture is right or time is up."""
+        deadline, overlap = time.monotonic() + 30, 0
+        while overlap < 0.8 and time.monotonic() < deadline:
+            self.page.wait_for_timeout(700)
+            screenshot = self.page.screenshot()
+            screen = np.asarray(Image.open(io.BytesIO(screenshot)).convert("RGB"))
+            corners = np.float32([[0, 0], [100, 0], [0, 100]]) / self._scale
+            warp = cv2.getAffineTransform(np.float32(self.page.evaluate("landmarks()")), corners)
+            overlap = iou(
+                marked_by(
+                    cv2.blur(
+                        cv2.warpAffine(screen, warp, SIZE, borderValue=(255,) * 3), (15, 15)
+                    ).astype(int)
+                ),
+                truth,
+            )
+        if folder := os.environ.get("SLIDELANE_SCREENSHOTS"):
+            (Path(folder) / f"{name}.png").write_bytes(screenshot)
+        assert overlap >= 0.8, (name, self._errors)
+
+
+def dark(pixels):
+    return pixels[..., 0] < 185
+
+
+def highlighted(pixels):
+    """The viewer fills a binary segment with yellow unless told otherwise."""
+    return pixels[..., 1] > pixels[..., 2] + 60
+
+
+def bright_red(pixels):
+    """The upper half of the probability's ramp from black to red."""
+    return (pixels[..., 0] > 190) & (pixels[..., 2] < 70)
+
+
+def red(pixels):
+    return pixels[..., 0] > pixels[..., 2] + 28
+
+
+@pytest.mark.parametrize("form", ["pyramid", "base-level"])
+def test_results_lie_on_the_right_tissue(marked, pacs, service, browser, tmp_path, form):
+    pixels, finer = marked.read_all(), 1 if form == "pyramid" else 5
+    files = (
+        write_pyramid(slide_of(pixels), tmp_path)
+        if form == "pyramid"
+        else save([Scan(pixels).scaled(1 / finer, tile_px=1024)], tmp_path / "base")
+    )
+    pacs.clear()
+    for port in pacs.port, service.port:
+        assert storescu(port, *files).returncode == 0
+    wait_for(lambda: pacs.instances("SR"))
+    instances = [one for modality in ("SM", "SEG", "SR") for one in pacs.instances(modality)]
+    series = {one.SeriesNumber: one.SeriesInstanceUID for one in instances}
+    study = instances[0].StudyInstanceUID
+
+    view = View(browser, pacs, study, series[1], finer)
+    view.expect(f"{form}-slide", dark(cv2.blur(pixels, (15, 15))), dark)
+    view.call("showSegment", series[9001], 1)
+    view.expect(f"{form}-mask", marked.tumour, highlighted)
+    view.call("showSegment", series[9002], 1)
+    view.expect(f"{form}-probability", marked.tumour, bright_red)
+    view.call("showRegions", series[9003])
+    view.expect(f"{form}-report", marked.tumour, lambda seen: seen[..., 2] > seen[..., 0] + 128)
+    view.page.close()
+
+    view = View(browser, pacs, study, series[9004], finer / 4 if finer > 1 else 1)
+    view.expect(
+        f"{form}-overlay", marked.tumour, lambda seen: (seen[..., 2] < 165) & (seen[..., 0] > 100)
+    )
+    view.page.close()
+
+    # Orthanc's own viewer draws these tiles.
+    (found,) = requests.post(f"{pacs.url}/tools/lookup", series[9004]).json()
+    tile = requests.get(f"{pacs.url}/wsi/tiles/{found['ID']}/0/1/2").content
+    assert red(np.asarray(Image.open(io.BytesIO(tile)), int).mean(axis=(0, 1)))

@@ -48,14 +48,15 @@ def conclude(
             except NotAnalysableError as error:
                 no_subtype_reason = str(error)
 
-    # Low coverage never hides a lesion that was found.
-    reason = None if lesions else shortfall(survey.coverage, manifest.coverage)
+    # Low coverage never hides what was found; it only keeps a slide from being cleared.
+    reason = None
     if lesions:
         status = Status.LESIONS_FOUND
-    elif reason:
-        status = Status.NOT_ANALYSABLE
+    elif (red | yellow).any():
+        status = Status.REGIONS_OF_INTEREST
     else:
-        status = Status.REGIONS_OF_INTEREST if (red | yellow).any() else Status.NO_LESION_FOUND
+        reason = shortfall(survey.coverage, manifest.coverage)
+        status = Status.NOT_ANALYSABLE if reason else Status.NO_LESION_FOUND
     return Findings(
         status=status,
         model=model.identity,

@@ -16,7 +16,7 @@ from slidelane.plugins.stopwatch import Stopwatch
 from slidelane.plugins.tiles import Block
 
 # Larger blocks repeat less at their borders. These bound their pixels and their histograms.
-MAX_BLOCK_PX, MAX_BLOCK_TILES = 2560, 128
+MAX_BLOCK_PX, MAX_BLOCK_TILES = 2048, 128
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from multiprocessing.connection import Connection
 from typing import NamedTuple
 
-from slidelane.dicom_io.core.errors import NotAnalysableError, SlidelaneError
+from slidelane.dicom_io.core.errors import NotAnalysableError, SlidelaneError, cause_of
 from slidelane.dicom_io.core.findings import Findings, Status
 from slidelane.dicom_io.slides.slide import Slide
 from slidelane.plugins import TissueModel, analyse, load_model, write_results
@@ -94,11 +94,8 @@ def _serve_requests(
             elif key:
                 remembered = dict([*remembered.items(), (key, findings)][-_REMEMBERED_SLIDES:])
             parent.send(Outcome(findings.status, findings.headline))
-        except SlidelaneError as error:
-            parent.send(error)
         except Exception as error:
-            log.debug("slide %s", slide_id, exc_info=True)
-            parent.send(SlidelaneError(f"{type(error).__name__}: {error}"))
+            parent.send(SlidelaneError(cause_of(error)))
 
 
 def _analysed_files(slide: Slide, model: TissueModel) -> object:

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from slidelane.dicom_io.core.errors import cause_of
 from slidelane.dicom_io.core.progress import Progress
 
 _LINE_SECONDS = 10
@@ -27,11 +28,8 @@ def log_level() -> int:
     return logging.getLogger("slidelane").level
 
 
-def complain(error: Exception) -> None:
-    cause = str(error)
-    if isinstance(error, OSError) and error.strerror:
-        cause = f"{error.filename}: {error.strerror}" if error.filename else error.strerror
-    print(f"Error: {cause}", file=sys.stderr)
+def complain(error: Exception, about: object = None) -> None:
+    print(f"Error: {about}: " if about else "Error: ", cause_of(error), sep="", file=sys.stderr)
 
 
 @contextmanager

@@ -2,7 +2,6 @@
 
 import logging
 
-from slidelane.dicom_io.core.errors import SlidelaneError
 from slidelane.dicom_io.slides.slide import Slide
 from slidelane.plugins import TissueModel
 from slidelane.service.database import State
@@ -58,6 +57,6 @@ class Dispatcher:
             return False
         try:
             return can_start_early(self._jobs.spool.slide(entry.id), self._model)
-        except SlidelaneError:
-            # Whatever is wrong gets reported once the slide is quiet.
+        except Exception:
+            # Whatever is wrong gets reported once the slide is quiet, and must not stop others.
             return False

@@ -38,3 +38,12 @@ def unreadable(what: str) -> Iterator[None]:
     except Exception as error:
         cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
         raise UnreadableSlideError(f"{what}: {cause}") from error
+
+
+def cause_of(error: Exception) -> str:
+    """Any failure as one line for the user."""
+    if isinstance(error, SlidelaneError):
+        return str(error)
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    return f"unexpected {type(error).__name__}: {error}"

@@ -58,7 +58,7 @@ class TumourMap:
             np.minimum(at - at[0], side - 1)
             for at, side in zip((rows, columns), part.shape, strict=True)
         )
-        return part.take(columns, axis=1).take(rows, axis=0)
+        return np.asarray(part.take(columns, axis=1).take(rows, axis=0))
 
     def near(self, cells: NDArray[Value], box: Box, pixel: Spacing) -> NDArray[Value]:
         """The cells that `sample` would draw on, for a quick look at whether they differ."""

@@ -143,7 +143,7 @@ def _header(
     header.update(own)
     header.file_meta = own.file_meta
     del header.SpecificCharacterSet
-    header.PatientID = header.StudyID = header.StudyDate = header.StudyTime = ""
+    header.update(dataset(PatientID="", StudyID="", StudyDate="", StudyTime=""))
     adopt_identity(header, original, specimen=True)
     references = [
         dataset(ReferencedSOPClassUID=original.SOPClassUID, ReferencedSOPInstanceUID=uid)

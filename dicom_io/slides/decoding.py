@@ -1,6 +1,7 @@
 """From an encoded frame to RGB, whatever the header claims of its colours."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import cv2
 import numpy as np
@@ -78,18 +79,16 @@ class FrameDecoder:
         return np.ascontiguousarray(pixels)
 
     def _unpacked(self, frame: bytes) -> Pixels:
-        pixels, _ = get_decoder(self._syntax).as_array(
-            frame,
-            raw=True,
-            rows=self._size.height,
-            columns=self._size.width,
-            number_of_frames=1,
-            samples_per_pixel=3,
-            bits_allocated=8,
-            bits_stored=8,
-            pixel_representation=0,
-            pixel_keyword="PixelData",
-            planar_configuration=self._header.get("PlanarConfiguration") or 0,
-            photometric_interpretation=self._header.PhotometricInterpretation,
-        )
-        return pixels
+        layout: dict[str, Any] = {
+            "rows": self._size.height,
+            "columns": self._size.width,
+            "number_of_frames": 1,
+            "samples_per_pixel": 3,
+            "bits_allocated": 8,
+            "bits_stored": 8,
+            "pixel_representation": 0,
+            "pixel_keyword": "PixelData",
+            "planar_configuration": self._header.get("PlanarConfiguration") or 0,
+            "photometric_interpretation": self._header.PhotometricInterpretation,
+        }
+        return get_decoder(self._syntax).as_array(frame, raw=True, **layout)[0]

@@ -60,8 +60,8 @@ class Header:
     @property
     def is_ours(self) -> bool:
         """An overlay slide. What our converter writes has another model name."""
-        return (
-            self.header.get("Manufacturer") == self.header.get("ManufacturerModelName") == PRODUCT
+        return all(
+            self.header.get(key) == PRODUCT for key in ("Manufacturer", "ManufacturerModelName")
         )
 
     @property
@@ -79,7 +79,7 @@ class Header:
 
     @property
     def is_tiled_full(self) -> bool:
-        return self.header.get("DimensionOrganizationType") == "TILED_FULL"
+        return bool(self.header.get("DimensionOrganizationType") == "TILED_FULL")
 
     @property
     def size(self) -> Size:
@@ -166,7 +166,9 @@ def _check(instance: Header, name: str) -> None:
     kind = header.get("SOPClassUID") or header.file_meta.get("MediaStorageSOPClassUID")
     if kind and kind != VLWholeSlideMicroscopyImageStorage:
         raise NotASlideError(f"{name} is not a whole-slide image but {kind.name}")
-    # Reading every value now keeps a damaged one from failing later, far from its cause.
+    # Reading every public value now keeps a damaged one from failing later, far from its cause.
+    for tag in [tag for tag in header.keys() if tag.is_private]:  # noqa: SIM118
+        del header[tag]
     for _ in header.iterall():
         pass
     header.SOPClassUID = VLWholeSlideMicroscopyImageStorage

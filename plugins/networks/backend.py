@@ -1,5 +1,6 @@
 """Keras, imported without the native libraries' start-up chatter."""
 
+import logging
 import os
 import sys
 from collections.abc import Iterator
@@ -28,3 +29,5 @@ with _native_log_dropped():
     import keras
 
     keras.ops.zeros(1)
+# It warns of retracing whenever a few networks are each traced once.
+logging.getLogger("tensorflow").setLevel(logging.ERROR)

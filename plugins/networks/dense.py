@@ -12,39 +12,43 @@ from slidelane.plugins.networks.lowering import Convolution, Step, lower
 from slidelane.plugins.tiles import Block
 
 # The early layers are most of the work and need only a thin border, so they run in strips that
-# follow the tissue and fit the cache. The late layers need a wide one, and run once for a block.
-_EARLY_STRIDE_PX = 8
-_STRIP_PX = Size(1024, 192)
+# follow the tissue and fit the cache. The last ones need a wide border, and run once for a block.
+_STRIPS_BY_STRIDE_PX = {8: Size(1024, 192), 16: Size(2048, 512)}
 
 
 class DenseNetwork:
     def __init__(self, network: Network, stride_px: int) -> None:
         self._crop, steps = lower(network, stride_px)
         strides = np.cumprod([step.stride for step in steps]).tolist()
-        split = strides.index(min(stride_px, _EARLY_STRIDE_PX)) + 1
-        self._early = _Layers(steps[:split], 3, tf.uint8)
-        self._late = _Layers(steps[split:], self._early.channels, tf.float32)
+        self._early: list[tuple[_Layers, Size]] = []
+        start, channels, dtype = 0, 3, tf.uint8
+        for stride, strip_px in _STRIPS_BY_STRIDE_PX.items():
+            if (end := strides.index(min(stride, stride_px)) + 1) > start:
+                self._early.append((_Layers(steps[start:end], channels, dtype), strip_px))
+                start, channels, dtype = end, self._early[-1][0].channels, tf.float32
+        self._late = _Layers(steps[start:], channels, dtype)
 
     def score(self, block: Block, keep: Mask) -> Floats:
         """scores[y, x, output], valid where `keep` is set."""
         scores = np.zeros((*keep.shape, self._late.channels), np.float32)
-        if keep.any():
-            tiles = Box.around(keep)
-            pixels = block.pixels[block.tiling.pixels_under(tiles).slices]
-            cells = block.tiling.cells_under(keep[tiles.slices])
-            features = self._features(pixels[self._crop :, self._crop :], cells, tiles.size, block)
-            scores[tiles.slices] = self._late(features)
+        if not keep.any():
+            return scores
+        tiles, stride_px = Box.around(keep), block.tiling.stride_px
+        cells = block.tiling.cells_under(keep[tiles.slices])
+        wanted = [self._late.input_for(tiles.size.box)]
+        for layers, _ in self._early[:0:-1]:
+            wanted.insert(0, layers.input_for(wanted[0]))
+        image: Pixels | Floats = block.pixels[block.tiling.pixels_under(tiles).slices]
+        image, per_cell = image[self._crop :, self._crop :], stride_px
+        for (layers, strip_px), whole in zip(self._early, wanted, strict=True):
+            per_cell //= layers.stride
+            features = np.zeros((whole.bottom, whole.right, layers.channels), np.float32)
+            for strip in _strips(cells, strip_px.shrunk(stride_px)):
+                if (part := strip.times(per_cell).clipped(whole)).size.area:
+                    features[part.slices] = layers(image[layers.input_for(part).slices])
+            image = features
+        scores[tiles.slices] = self._late(image)
         return scores
-
-    def _features(self, pixels: Pixels, cells: Mask, tiles: Size, block: Block) -> Floats:
-        wanted = self._late.input_for(tiles.box)
-        features = np.zeros((wanted.bottom, wanted.right, self._early.channels), np.float32)
-        per_cell = block.tiling.stride_px // self._early.stride
-        for strip in _strips(cells, _STRIP_PX.shrunk(block.tiling.stride_px)):
-            part = strip.times(per_cell).clipped(wanted)
-            if part.size.area:
-                features[part.slices] = self._early(pixels[self._early.input_for(part).slices])
-        return features
 
 
 def _strips(cells: Mask, largest: Size) -> Iterator[Box]:

@@ -1,7 +1,6 @@
 """From a recipe's data to samples, with every input checked before the long work."""
 
 import glob
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
@@ -131,8 +130,7 @@ def _load(path: Path, annotation: Path | None, data: Data) -> Annotated:
 
 
 def _label(row: Row, recipe: Recipe) -> str:
-    # A spreadsheet turns 1 into 1.0.
-    label = re.sub(r"^(\d+)[.,]0+$", r"\1", plain(row.required("label")))
+    label = plain(row.required("label"))
     if label not in recipe.labels:
         raise row.error(f"the label {row['label']!r} is unknown; explain it under [data.labels]")
     return recipe.labels[label]

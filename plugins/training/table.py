@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,7 @@ from slidelane.dicom_io.core.validation import read_text
 MAX_TABLE_BYTES = 200_000_000
 _SEPARATORS = ",;\t|"
 _MAX_TITLE_ROWS = 30
+_NO_VALUE = r"n/?a|nan|null|-|-?inf(inity)?|#n/a|#[a-z/0]+[!?]|\d[.,]\d+e\+\d+"
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,11 @@ class Row:
     def required(self, column: str) -> str:
         if not self[column]:
             raise self.error(f"the {column} is empty")
+        # Taken for a case's name, these would join strangers or part one patient's images.
+        if re.fullmatch(_NO_VALUE, plain(self[column])):
+            raise self.error(
+                f"the {column} is {self[column]!r}, which is a spreadsheet's gap or rounding"
+            )
         return self[column]
 
     def error(self, message: str) -> SettingsError:
@@ -37,8 +44,9 @@ class Row:
 
 
 def plain(word: str) -> str:
-    """A heading or a label without the differences of case and spacing that typing brings."""
-    return re.sub(r"[\s_-]+", "-", word.strip().casefold())
+    """A heading, label or case without the differences that typing and spreadsheets bring."""
+    word = unicodedata.normalize("NFKC", word).strip().casefold()
+    return re.sub(r"[\s_-]+", "-", re.sub(r"^(\d+)[.,]00?$", r"\1", word))
 
 
 def read_table(

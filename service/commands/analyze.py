@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from itertools import count
 from pathlib import Path
 
-from slidelane.dicom_io.core.errors import SlidelaneError
 from slidelane.dicom_io.core.files import make_folder
 from slidelane.plugins import analyse, load_model, open_slides, write_results
 from slidelane.plugins.output import DEFAULT_RESULTS, known_results
@@ -24,7 +23,7 @@ def analyze_slides(
         for path in paths:
             try:
                 slides = open_slides(path, mpp)
-            except SlidelaneError as error:
+            except Exception as error:
                 complain(error)
                 slides, all_read = {}, False
             for name, slide in slides.items():
@@ -33,8 +32,8 @@ def analyze_slides(
                     findings = analyse(slide, model, progress)
                     progress("Writing results", 0, 1)
                     write_results(slide, findings, folder, results)
-                except SlidelaneError as error:
-                    complain(SlidelaneError(f"{path}: {error}"))
+                except Exception as error:
+                    complain(error, about=path)
                     all_read = False
                     continue
                 print(

@@ -80,6 +80,8 @@ def test_a_workbook_is_read(read, tmp_path):
         (CLEAN.replace("other", "othre"), "line 3: the label 'othre' is unknown"),
         (CLEAN.replace("P2", "p1"), "case p1 is in both"),
         (CLEAN.replace("P2", ""), "line 3: the case is empty"),
+        (CLEAN.replace("P2", "#N/A"), "line 3: the case is '#N/A'"),
+        (CLEAN.replace("P1", "17").replace("P2", "17.0"), "case 17 is in both"),
         (CLEAN.replace("test", "val"), "line 3: the split 'val'"),
         (CLEAN.replace(".png", ".jpg"), "(?s)line 2: the image sub/a.jpg does not exist.*line 3"),
         (CLEAN.replace("label", "kind"), "no header line"),

@@ -76,6 +76,9 @@ class TileClassifier:
         return Preprocessing(normalise, [sifter.fit(pixels) for sifter in self.sifters])
 
     def warm(self) -> None:
+        """Load and compile the networks, if that is not done yet."""
+        if "scorer" in vars(self):
+            return
         blank = white_pixels(self.tiling.pixels_under(Box(0, 0, 1, 1)).size)
         self.scorer(Block(blank, self.tiling), np.ones((1, 1), bool))
 

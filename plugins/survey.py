@@ -57,6 +57,9 @@ def survey_slide(slide: Slide, model: TissueModel, clock: Stopwatch, progress: P
             require_familiar(model.screen, sample_patches(raster, overview))
         with clock("stain"):
             preprocessing = classifier.fit(overview)
+        progress("Loading the model", 0, 1)
+        with clock("load"):
+            classifier.warm()
         tiles = scan(raster, candidates, preprocessing, classifier, clock, progress)
     return Survey(
         tiles=tiles,

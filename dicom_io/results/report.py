@@ -94,8 +94,8 @@ def _slide_findings(findings: Findings) -> Iterator[sr.ContentItem]:
         chosen = sr.CodedConcept(*subtype.codes[subtype.label])
         yield sr.CodeContentItem(_private("SUBTYPE", "Subtype"), chosen, _CONTAINS)
         # TID 1500 allows only codes and text here, and a measurement group would need a region.
-        shares = ", ".join(f"{label} {share:.3f}" for label, share in subtype.probabilities.items())
-        yield _text(_private("SUBTYPE-PROB", "Subtype probabilities"), shares)
+        for label, share in subtype.probabilities.items():
+            yield _text(sr.CodedConcept(*subtype.codes[label]), f"probability {share:.3f}")
     elif findings.no_subtype_reason:
         yield _text(_private("NO-SUBTYPE", "No subtype"), findings.no_subtype_reason)
     yield _text(

@@ -38,8 +38,8 @@ class Resampled(Raster):
         left, right = box.left * x_factor, box.right * x_factor
         top, bottom = box.top * y_factor, box.bottom * y_factor
         # With the filter's reach around it, a pixel is the same from whichever box it is read.
-        reach = math.ceil(max(x_factor, y_factor)) + 1
+        reach = math.ceil(3 * max(x_factor, y_factor, 1)) + 1
         outer = Box(int(left) - reach, int(top) - reach, int(right) + reach, int(bottom) + reach)
         inner = (left - outer.left, top - outer.top, right - outer.left, bottom - outer.top)
         image = Image.fromarray(self._source.read(outer, source_shrink))
-        return np.asarray(image.resize(box.size, Image.Resampling.HAMMING, box=inner))
+        return np.asarray(image.resize(box.size, Image.Resampling.LANCZOS, box=inner))

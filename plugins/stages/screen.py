@@ -28,6 +28,8 @@ class Familiar(Screen):
 
     name = "familiar"
     limits: dict[str, tuple[float, float]] = Field(default_factory=dict)
+    tolerance: float = Field(1.0, gt=0)
+    """Multiplies the margins that training leaves beyond its cases."""
 
     def measure(self, patches: Pixels) -> dict[str, float]:
         density = -np.log((patches.astype(np.float32) + 1) / 246).clip(None, 0)
@@ -48,7 +50,7 @@ class Familiar(Screen):
     def learn(self, traits: Sequence[dict[str, float]]) -> Self:
         values = np.array([[case[trait] for trait in _TRAITS] for case in traits])
         # The range of a few cases understates the range of all.
-        margins = np.maximum(
+        margins = self.tolerance * np.maximum(
             [margin for _, _, margin in _TRAITS.values()],
             values.std(axis=0) * 6 / len(values) ** 0.5,
         )

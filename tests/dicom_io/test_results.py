@@ -238,7 +238,7 @@ def test_a_ragged_outline_subtype_and_size_class_make_a_valid_report(pyramid, fi
         lesion.area_mm2, rel=0.01
     )
     assert next(report_items(report, "Subtype")).ConceptCodeSequence[0].CodeMeaning == "b"
-    assert next(report_items(report, "Subtype probabilities")).TextValue == "a 0.250, b 0.750"
+    assert next(report_items(report, "a")).TextValue == "probability 0.250"
     assert [
         one.ConceptCodeSequence[0].CodeMeaning for one in report_items(report, "Size class")
     ] == ["macrometastasis"] * 2

@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 import cv2
+import highdicom as hd
 import numpy as np
 import pytest
 import requests
@@ -93,10 +94,10 @@ class View:
     def call(self, function, *arguments):
         self.page.evaluate(f"(arguments) => {function}(...arguments)", [self.study, *arguments])
 
-    def expect(self, name, truth, marked_by):
+    def expect(self, name, truth, marked_by, least):
         """Tiles arrive when they arrive, so look until the picture is right or time is up."""
-        deadline, overlap = time.monotonic() + 30, 0
-        while overlap < 0.8 and time.monotonic() < deadline:
+        deadline, overlap = time.monotonic() + 60, 0
+        while overlap < least and time.monotonic() < deadline:
             self.page.wait_for_timeout(700)
             screenshot = self.page.screenshot()
             screen = np.asarray(Image.open(io.BytesIO(screenshot)).convert("RGB"))
@@ -112,7 +113,7 @@ class View:
             )
         if folder := os.environ.get("SLIDELANE_SCREENSHOTS"):
             (Path(folder) / f"{name}.png").write_bytes(screenshot)
-        assert overlap >= 0.8, (name, self._errors)
+        assert overlap >= least, (name, self._errors)
 
 
 def dark(pixels):
@@ -149,20 +150,24 @@ def test_results_lie_on_the_right_tissue(marked, pacs, service, browser, tmp_pat
     series = {one.SeriesNumber: one.SeriesInstanceUID for one in instances}
     study = instances[0].StudyInstanceUID
 
+    (finest,) = [one for one in instances if (one.SeriesNumber, one.InstanceNumber) == (9001, 1)]
+    mask, *regions = np.moveaxis(
+        hd.seg.Segmentation.from_dataset(finest).get_total_pixel_matrix(), -1, 0
+    )
+    assert iou(mask, marked.tumour) > 0.8
+
     view = View(browser, pacs, study, series[1], finer)
-    view.expect(f"{form}-slide", dark(cv2.blur(pixels, (15, 15))), dark)
+    view.expect(f"{form}-slide", dark(cv2.blur(pixels, (15, 15))), dark, 0.8)
     view.call("showSegment", series[9001], 1)
-    view.expect(f"{form}-mask", marked.tumour, highlighted)
+    view.expect(f"{form}-mask", mask, highlighted, 0.96)
     view.call("showSegment", series[9002], 1)
-    view.expect(f"{form}-probability", marked.tumour, bright_red)
+    view.expect(f"{form}-probability", mask, bright_red, 0.8)
     view.call("showRegions", series[9003])
-    view.expect(f"{form}-report", marked.tumour, lambda seen: seen[..., 2] > seen[..., 0] + 128)
+    view.expect(f"{form}-report", mask, lambda seen: seen[..., 2] > seen[..., 0] + 128, 0.96)
     view.page.close()
 
     view = View(browser, pacs, study, series[9004], finer / 4 if finer > 1 else 1)
-    view.expect(
-        f"{form}-overlay", marked.tumour, lambda seen: (seen[..., 2] < 165) & (seen[..., 0] > 100)
-    )
+    view.expect(f"{form}-overlay", sum(regions), red, 0.88)
     view.page.close()
 
     # Orthanc's own viewer draws these tiles.

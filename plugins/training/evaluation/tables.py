@@ -16,8 +16,8 @@ _HEADINGS = {
 def summary(figures: dict[str, Any]) -> str:
     judged = "slides" if figures["unit"] == "slides" else "cases"
     return (
-        f"{figures['count']} {figures['unit']} of {figures['cases']} cases. {judged.capitalize()} "
-        f"refused, and scored as all missed: {figures['refused']}. With no lesion and too little "
+        f"{figures['unit'].capitalize()}: {figures['count']}. Cases: {figures['cases']}. "
+        f"{judged.capitalize()} refused, and scored as all missed: {figures['refused']}. With no lesion and too little "
         f"coverage to be cleared: {figures['low_coverage']}. In brackets: 95% intervals by case."
     )
 

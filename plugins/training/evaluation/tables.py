@@ -17,8 +17,9 @@ def summary(figures: dict[str, Any]) -> str:
     judged = "slides" if figures["unit"] == "slides" else "cases"
     return (
         f"{figures['unit'].capitalize()}: {figures['count']}. Cases: {figures['cases']}. "
-        f"{judged.capitalize()} refused, and scored as all missed: {figures['refused']}. With no lesion and too little "
-        f"coverage to be cleared: {figures['low_coverage']}. In brackets: 95% intervals by case."
+        f"{judged.capitalize()} refused, and scored as all missed: {figures['refused']}. "
+        f"With no lesion and too little coverage to be cleared: {figures['low_coverage']}. "
+        "In brackets: 95% intervals by case."
     )
 
 

@@ -27,10 +27,12 @@ def variant(epochs, preset="default", **segmentation):
     return BASE | {"preset": preset, "segmentation": method | segmentation, "fitting": fitting}
 
 
+def with_fitting(recipe, **fitting):
+    return recipe | {"fitting": recipe["fitting"] | fitting}
+
+
 def pretrained(name):
-    recipe = variant(2, architecture={"name": name}, tile_px=48)
-    recipe["fitting"]["learning_rate"] = 1e-3
-    return recipe
+    return with_fitting(variant(2, architecture={"name": name}, tile_px=48), learning_rate=1e-3)
 
 
 VARIANTS = {
@@ -39,6 +41,7 @@ VARIANTS = {
     "otsu": variant(10, sift=[{"name": "otsu"}]),
     "no-stain-normalisation": variant(10, stain={"name": "none"}),
     "paper": variant(10, "paper"),
+    "inner-split": with_fitting(variant(10), inner_share=0.2),
     "five-layer": variant(2),
     **{name: pretrained(name) for name in ("mobilenet", "efficientnet", "resnet50", "u-net")},
 }

@@ -47,6 +47,7 @@ def write_report(slide: Slide, findings: Findings, folder: Path) -> None:
     adopt_identity(report, source)
     if findings.lesions:
         report.ContentSequence.append(_measurements(encode_lesion_groups(slide, findings)))
+    _keep_raw_bytes(report)
     report.save_as(folder / "report.dcm", enforce_file_format=True)
 
 
@@ -114,9 +115,13 @@ def _measurements(groups: bytes) -> Dataset:
     container = _container(codes.DCM.ImagingMeasurements, [])
     tag = Tag("ContentSequence")
     container[tag] = RawDataElement(tag, "SQ", len(groups), groups, 0, False, True)
-    # pydicom writes raw bytes as they are only if it takes them to be in the wanted encoding.
-    container.set_original_encoding(False, True, container._character_set)
+    _keep_raw_bytes(container)
     return container
+
+
+def _keep_raw_bytes(dataset: Dataset) -> None:
+    """pydicom parses raw elements anew unless it takes them to be in the wanted encoding."""
+    dataset.set_original_encoding(False, True, dataset._character_set)
 
 
 def _container(name: sr.CodedConcept, items: list[Any]) -> sr.ContentItem:

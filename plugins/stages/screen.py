@@ -18,7 +18,7 @@ _TRAITS = {
     "eosin": ("its stain has too little eosin", "its stain has too little haematoxylin", 0.45),
     "sharpness": ("it is out of focus", "it is too noisy or grainy", 0.2),
     "patchy_sharpness": ("a part of it is out of focus", "", 0.2),
-    "texture": ("its tissue is too smooth", "its tissue is too coarse", 0.25),
+    "texture": ("its tissue is too smooth", "its tissue is too coarse", 0.5),
 }
 _STAINED_DENSITY = 0.2
 

@@ -16,6 +16,11 @@ class Dense(Segmenter):
     name = "dense"
 
     def prepare(self, folds: Sequence[Network], stride_px: int) -> Scorer:
+        from slidelane.plugins.networks.backend import keras
+
+        if keras.backend.backend() != "tensorflow":
+            # The same scores, so that training can finish on a machine with only JAX or PyTorch.
+            return TileByTile().prepare(folds, stride_px)
         from slidelane.plugins.networks.dense import DenseNetwork
 
         networks = [DenseNetwork(fold, stride_px) for fold in folds]

@@ -62,6 +62,9 @@ def test_resampling_keeps_a_mark_in_place_and_has_no_seams(seed):
     rows, columns = np.indices(ink.shape) + 0.5
     assert np.average(columns, weights=ink) == pytest.approx((x + 105) / factors[0], abs=0.1)
     assert np.average(rows, weights=ink) == pytest.approx((y + 75) / factors[1], abs=0.1)
+    texture = random.integers(90, 160, pixels.shape, np.uint8)
+    raster = Resampled(ArrayRaster(texture), *factors)
+    whole = raster.read(raster.size.box)
     for piece in raster.size.box.pieces(Size(53, 41)):
         assert np.abs(raster.read(piece) - whole[piece.slices].astype(int)).max() <= 1
 

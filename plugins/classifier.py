@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -63,7 +64,9 @@ class TileClassifier:
             check_weights(folder, fold)
 
     def choose_level(self, slide: Slide) -> Level:
-        return self.rescale.choose_level(slide, self.method.mpp)
+        """Stages never see patient data, so the levels come without their headers."""
+        bare = Slide(tuple(replace(level, headers=()) for level in slide.levels))
+        return self.rescale.choose_level(bare, self.method.mpp)
 
     def open(self, slide: Slide) -> AbstractContextManager[Rescaled]:
         """The slide at this method's scale."""

@@ -87,3 +87,9 @@ def test_the_public_api_and_the_service_do_not_import_tensorflow():
     code = "import slidelane.plugins as p, slidelane.service.server, sys; p.load_model('phantom');"
     code += "print({'tensorflow', 'keras'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_stages_get_no_patient_data(phantom_model, phantom):
+    slide = phantom.slide()
+    assert slide.levels[0].headers[0].PatientID
+    assert phantom_model.segmentation.choose_level(slide).headers == ()

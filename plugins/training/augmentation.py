@@ -38,8 +38,7 @@ class Augmentation(Strict):
             tile = _with_glass(tile, random)
         colours = self._recolour(np.ascontiguousarray(tile[..., :3]), random)
         if random.random() < self.jpeg_share:
-            quality = int(random.integers(60, 96))
-            colours = simplejpeg.decode_jpeg(simplejpeg.encode_jpeg(colours, quality, "RGB", "420"))
+            colours = recompress(colours, quality=int(random.integers(60, 96)))
         return np.dstack([colours, tile[..., 3]])
 
     def _cut(self, field: Pixels, side: int, roam: bool, random: np.random.Generator) -> Pixels:
@@ -71,6 +70,11 @@ def _with_glass(tile: Pixels, random: np.random.Generator) -> Pixels:
     beyond = x * np.cos(angle) + y * np.sin(angle) > random.uniform(0, side / 2)
     glass = np.array([*[random.integers(225, 256)] * 3, 0], np.uint8)
     return np.where(beyond[..., None], glass, tile)
+
+
+def recompress(colours: Pixels, quality: int) -> Pixels:
+    frame = simplejpeg.encode_jpeg(colours, quality, "RGB", "420")
+    return np.asarray(simplejpeg.decode_jpeg(frame))
 
 
 def restain(colours: Pixels, strengths: np.typing.ArrayLike, light: np.typing.ArrayLike) -> Pixels:

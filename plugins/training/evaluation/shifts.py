@@ -5,10 +5,9 @@ from functools import partial
 
 import cv2
 import numpy as np
-import simplejpeg
 
 from slidelane.dicom_io.core.geometry import Pixels, size_of
-from slidelane.plugins.training.augmentation import restain
+from slidelane.plugins.training.augmentation import recompress, restain
 
 
 def _zoomed(pixels: Pixels, factor: float) -> Pixels:
@@ -20,10 +19,6 @@ def _zoomed(pixels: Pixels, factor: float) -> Pixels:
     )
 
 
-def _recompressed(pixels: Pixels, quality: int) -> Pixels:
-    return np.asarray(simplejpeg.decode_jpeg(simplejpeg.encode_jpeg(pixels, quality, "RGB", "420")))
-
-
 SHIFTS: dict[str, Callable[[Pixels], Pixels]] = {
     "haematoxylin +20%, eosin -20%": partial(restain, strengths=np.diag([1.2, 0.8, 1]), light=1),
     "haematoxylin -20%, eosin +20%": partial(restain, strengths=np.diag([0.8, 1.2, 1]), light=1),
@@ -32,7 +27,7 @@ SHIFTS: dict[str, Callable[[Pixels], Pixels]] = {
     "grey glass (light -12%)": partial(restain, strengths=np.eye(3), light=0.88),
     "yellow glass (blue -8%)": partial(restain, strengths=np.eye(3), light=(1, 0.98, 0.92)),
     "blue glass (red -8%)": partial(restain, strengths=np.eye(3), light=(0.92, 0.98, 1)),
-    "JPEG quality 70": partial(_recompressed, quality=70),
+    "JPEG quality 70": partial(recompress, quality=70),
     "scale -20%": partial(_zoomed, factor=0.8),
     "scale +20%": partial(_zoomed, factor=1.2),
 }

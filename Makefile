@@ -5,7 +5,7 @@ SOURCES := $(shell find dicom_io plugins service -type f -not -name '*.pyc' | so
 INSTALLED := .venv/installed-$(SOURCES)
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: install demo test check bench
+.PHONY: install demo test check soak bench
 
 install: $(INSTALLED)
 
@@ -31,6 +31,10 @@ check: install
 
 test: install
 	$(BIN)/pytest $(PYTEST_OPTIONS)
+
+soak: install
+	$(BIN)/python -m tests.soak $(SOAK_OPTIONS)
+	$(BIN)/python -m tests.soak --postgresql $(SOAK_OPTIONS)
 
 bench: install
 	$(BIN)/python benchmarks/reference_job.py $(BENCH_OPTIONS)

@@ -13,6 +13,7 @@ from slidelane.plugins.hookspecs import ResultWriter, hookimpl
 from slidelane.plugins.kinds import Architecture, Stage
 from slidelane.plugins.networks.five_layer import FiveLayer
 from slidelane.plugins.networks.pretrained import EfficientNet, MobileNet, ResNet50, UNet
+from slidelane.plugins.offers import models_in
 from slidelane.plugins.stages import combine, rescale, screen, segment, sift, stain, subtype
 
 
@@ -45,8 +46,7 @@ def slidelane_architectures() -> list[type[Architecture]]:
 
 @hookimpl
 def slidelane_models() -> dict[str, Path]:
-    manifests = Path(models.__file__).parent.glob("*/model.toml")
-    return {manifest.parent.name: manifest.parent for manifest in manifests}
+    return models_in(Path(models.__file__).parent)
 
 
 @hookimpl

@@ -6,7 +6,7 @@ from slidelane.dicom_io.core.findings import ModelIdentity
 from slidelane.dicom_io.slides.slide import Level, Slide
 from slidelane.plugins.classifier import TileClassifier
 from slidelane.plugins.kinds import Combiner, Screen
-from slidelane.plugins.manifest import MANIFEST, Manifest, read_manifest
+from slidelane.plugins.manifest import Manifest, read_manifest
 from slidelane.plugins.registry import Registry, installed
 from slidelane.plugins.subtyping import Subtyper
 
@@ -49,10 +49,7 @@ class TissueModel:
 
 
 def load_model(name_or_folder: str | Path, registry: Registry | None = None) -> TissueModel:
-    """A bare name means an installed model, or else a folder of that name."""
+    """An installed model's NAME or NAME@VERSION, or a model's folder."""
     registry = registry or installed()
-    folder = Path(name_or_folder)
-    is_bare_name = isinstance(name_or_folder, str) and folder.name == name_or_folder
-    if is_bare_name and (registry.has_model(folder.name) or not (folder / MANIFEST).exists()):
-        folder = registry.model_folder(folder.name)
+    folder = registry.model_folder(name_or_folder)
     return TissueModel(read_manifest(folder), folder, registry)

@@ -3,7 +3,7 @@
 import json
 import tempfile
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +13,7 @@ from slidelane.dicom_io.core.findings import Findings
 from slidelane.dicom_io.core.parallel import in_parallel
 from slidelane.dicom_io.results.source import completed
 from slidelane.dicom_io.slides.slide import Slide
-from slidelane.plugins.registry import installed
+from slidelane.plugins.registry import Registry, installed
 
 FINDINGS = "findings.json"
 DEFAULT_RESULTS = ("mask", "probability", "overlay", "report")
@@ -21,7 +21,11 @@ _ALWAYS = ("picture", "geojson")
 
 
 def write_results(
-    slide: Slide, findings: Findings, folder: Path, results: Sequence[str] = DEFAULT_RESULTS
+    slide: Slide,
+    findings: Findings,
+    folder: Path,
+    results: Sequence[str] = DEFAULT_RESULTS,
+    registry: Registry | None = None,
 ) -> Findings:
     """Write the named results, the picture, GeoJSON and `findings.json`, in place of earlier ones.
 
@@ -29,7 +33,7 @@ def write_results(
     """
     started = time.perf_counter()
     slide = completed(slide)
-    writers = {name: installed().writer(name) for name in (*results, *_ALWAYS)}
+    writers = {name: (registry or installed()).writer(name) for name in (*results, *_ALWAYS)}
     with replacing_results(folder) as scratch:
 
         def write(name: str) -> list[str]:
@@ -48,11 +52,6 @@ def write_results(
         text = json.dumps(summary, indent=2, ensure_ascii=False)
         (scratch / FINDINGS).write_text(text + "\n", encoding="utf-8")
     return findings
-
-
-def known_results(names: Iterable[str]) -> list[str]:
-    """Each once. A name that no plugin offers is an error now, and not after the analysis."""
-    return list({name: installed().writer(name) for name in names})
 
 
 def result_files(folder: Path) -> dict[str, list[Path]]:

@@ -1,11 +1,14 @@
-"""Progress and log lines, on standard error."""
+"""What commands print: progress, log lines and tables."""
 
+import json
 import logging
 import sys
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from datetime import UTC, datetime
+from typing import NamedTuple
 
 from slidelane.dicom_io.core.errors import cause_of
 from slidelane.dicom_io.core.progress import Progress
@@ -13,9 +16,30 @@ from slidelane.dicom_io.core.progress import Progress
 _LINE_SECONDS = 10
 
 
-def start_logging(level: int) -> None:
+class Logging(NamedTuple):
+    level: int
+    form: str
+
+
+class _JsonLines(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "process": record.processName,
+            "message": record.getMessage(),
+            **getattr(record, "fields", {}),
+        }
+        if record.exc_info:
+            line["traceback"] = self.formatException(record.exc_info)
+        return json.dumps(line)
+
+
+def start_logging(level: int, form: str = "text") -> None:
     handler = logging.StreamHandler()
-    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%F %T"))
+    handler.name = form
+    text = logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%F %T")
+    handler.setFormatter(_JsonLines() if form == "json" else text)
     logger = logging.getLogger("slidelane")
     logger.handlers, logger.propagate = [handler], False
     logger.setLevel(level)
@@ -24,8 +48,9 @@ def start_logging(level: int) -> None:
     warnings.simplefilter("ignore")
 
 
-def log_level() -> int:
-    return logging.getLogger("slidelane").level
+def current_logging() -> Logging:
+    logger = logging.getLogger("slidelane")
+    return Logging(logger.level, next((str(one.name) for one in logger.handlers), "text"))
 
 
 def complain(error: Exception, about: object = None) -> None:
@@ -70,3 +95,11 @@ class _Lines:
             share = f" {done / total:.0%}" if task == self._task and total else ""
             print(f"{task}...{share}", file=sys.stderr, flush=True)
             self._task, self._next = task, time.monotonic() + _LINE_SECONDS
+
+
+def print_table(rows: Sequence[Sequence[object]]) -> None:
+    """On standard output, a row to a line, so that it can be searched."""
+    cells = [[str(cell or "-") for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())

@@ -7,23 +7,33 @@ import re
 import shutil
 import signal
 import socket
-import sqlite3
 import subprocess
 import sys
+import tempfile
 import time
-from contextlib import closing, contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import psutil
 import pydicom
 import pytest
 import requests
+import tomli_w
+import trustme
+
+from slidelane.service.settings.loading import load_settings
+from slidelane.service.store import views
+from slidelane.service.store.ledger import Ledger
 
 SLIDELANE = Path(sys.executable).with_name("slidelane")
+DICOMWEB_PLUGIN = "/usr/share/orthanc/plugins/libOrthancDicomWeb.so"
+# Otherwise each of DCMTK's short messages waits 40 ms.
+os.environ["TCP_NODELAY"] = "1"
 
 
 def program(name):
     # pynetdicom installs its own storescu and the like beside Python.
-    folders = [*os.get_exec_path(), "/usr/sbin"]
+    folders = [*os.get_exec_path(), "/usr/sbin", *Path("/usr/lib/postgresql").glob("*/bin")]
     for folder in folders:
         found = shutil.which(name, path=folder)
         if found and not Path(found).read_bytes().startswith(b"#!"):
@@ -31,9 +41,14 @@ def program(name):
     pytest.skip(f"{name} is not installed")
 
 
-def slidelane(*arguments, cwd=None):
+def slidelane(*arguments, cwd=None, env=None):
     run = subprocess.run(
-        [SLIDELANE, *map(str, arguments)], capture_output=True, text=True, cwd=cwd, timeout=600
+        [SLIDELANE, *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        cwd=cwd,
+        timeout=600,
+        env=os.environ | (env or {}),
     )
     assert "Traceback" not in run.stderr, run.stderr
     return run
@@ -58,14 +73,14 @@ def is_listening(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-def storescu(port, *files, options=()):
+def storescu(port, *files, options=(), called="SLIDELANE"):
     command = [
         program("storescu"),
         "-R",
         "-xy",
         *options,
         "-aec",
-        "SLIDELANE",
+        called,
         "127.0.0.1",
         str(port),
     ]
@@ -77,9 +92,13 @@ def started(command, port):
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     try:
         wait_for(lambda: is_listening(port))
-        yield
+        yield process
     finally:
         process.terminate()
+        # Orthanc waits three minutes for an association that is still open.
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(3)
+        process.kill()
         process.wait()
 
 
@@ -89,6 +108,8 @@ class Orthanc:
         self.folder, self.port, self.http_port = folder, free_port(), free_port()
         self.address = f"ORTHANC@127.0.0.1:{self.port}"
         self.url = f"http://127.0.0.1:{self.http_port}"
+        self.caller_port = free_port()
+        """Where it expects Slidelane, for C-MOVE and storage commitment."""
 
     @contextmanager
     def running(self):
@@ -99,6 +120,9 @@ class Orthanc:
             "DicomPort": self.port,
             "HttpPort": self.http_port,
             "RemoteAccessAllowed": False,
+            "DicomModalities": {"us": ["SLIDELANE", "127.0.0.1", self.caller_port]},
+            "Plugins": [plugin for plugin in [DICOMWEB_PLUGIN] if Path(plugin).exists()],
+            "SyncStorageArea": False,
             **self._settings,
         }
         (self.folder / "orthanc.json").write_text(json.dumps(settings))
@@ -111,27 +135,85 @@ class Orthanc:
         files = (requests.get(f"{self.url}/instances/{one}/file").content for one in found)
         return [pydicom.dcmread(io.BytesIO(file)) for file in files]
 
+    def store(self, files):
+        for file in files:
+            requests.post(f"{self.url}/instances", data=file.read_bytes()).raise_for_status()
+
     def clear(self):
         for study in requests.get(f"{self.url}/studies").json():
             requests.delete(f"{self.url}/studies/{study}").raise_for_status()
 
 
+@contextmanager
+def postgresql():
+    """An empty database's URL. PostgreSQL will not run as root."""
+    user, port = "postgres" if os.geteuid() == 0 else None, free_port()
+    with tempfile.TemporaryDirectory() as folder:
+        if user:
+            shutil.chown(folder, user)
+        quietly = {"user": user, "cwd": folder, "check": True, "capture_output": True}
+        subprocess.run([program("initdb"), "-N", "-A", "trust", "-U", "lab", "db"], **quietly)
+        control = [program("pg_ctl"), "-D", "db", "-l", "log"]
+        subprocess.run([*control, "-o", f"-h 127.0.0.1 -p {port} -k {folder}", "start"], **quietly)
+        try:
+            yield f"postgresql://lab@127.0.0.1:{port}/postgres"
+        finally:
+            subprocess.run([*control, "-m", "immediate", "stop"], **quietly)
+
+
+def certificates(folder):
+    """A `tls` table with a new authority, and a certificate of its for this machine."""
+    folder.mkdir(parents=True, exist_ok=True)
+    authority = trustme.CA(key_type=trustme.KeyType.RSA)
+    own = authority.issue_cert("127.0.0.1", "localhost", key_type=trustme.KeyType.RSA)
+    parts = {
+        "ca": authority.cert_pem,
+        "certificate": own.cert_chain_pems[0],
+        "key": own.private_key_pem,
+    }
+    for name, part in parts.items():
+        part.write_to_path(folder / f"{name}.pem")
+    return {name: str(folder / f"{name}.pem") for name in parts}
+
+
 class Service:
-    def __init__(self, folder, *options):
+    """`slidelane serve` on `folder/data`, with the given keys as its settings file."""
+
+    command, ready = "serve", "listening as"
+
+    def __init__(self, folder, *options, env=None, program=SLIDELANE, **settings):
         folder.mkdir(exist_ok=True)
         self.data, self._log = folder / "data", folder / f"log-{time.time_ns()}"
-        command = [SLIDELANE, "serve", "--port", "0", "--data", self.data, *map(str, options)]
+        self.config = folder / "settings.toml"
+        settings["listener"] = {"port": 0, "short_quiet_seconds": 0.5} | settings.get(
+            "listener", {}
+        )
+        settings["spool"] = {"reserve_gb": 0.01, "target_free_gb": 0} | settings.get("spool", {})
+        self.config.write_text(tomli_w.dumps({"data": "data", **settings}))
+        self.ledger = Ledger(load_settings(self.config))
+        command = [program, self.command, "--config", self.config, *map(str, options)]
         with self._log.open("w") as log:
-            self.process = subprocess.Popen(command, stdout=log, stderr=log, start_new_session=True)
+            self.process = subprocess.Popen(
+                command,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+                env=os.environ | (env or {}),
+            )
 
     def __enter__(self):
-        wait_for(lambda: "listening as" in self.log or self.process.poll() is not None)
-        assert "listening as" in self.log, self.log
-        self.port = int(re.search(r"listening as \S+:(\d+)", self.log)[1])
+        wait_for(lambda: self.ready in self.log or self.process.poll() is not None)
+        assert self.ready in self.log, self.log
+        if found := re.search(r"listening as \S+:(\d+)", self.log):
+            self.port = int(found[1])
+        if found := re.search(r"STOW-RS\) on port (\d+)", self.log):
+            self.dicomweb_port = int(found[1])
         return self
 
     def __exit__(self, failure, *_):
-        print(self.log)
+        if failure:
+            print(self.log[-20_000:])
+        self.ledger.engine.dispose()
         if self.process.poll() is None:
             self.process.terminate()
             assert self.process.wait(60) == 0
@@ -141,24 +223,43 @@ class Service:
     def log(self):
         return self._log.read_text()
 
-    def children(self):
-        """Process ids by whether they have TensorFlow loaded."""
-        tasks = Path(f"/proc/{self.process.pid}/task").glob("*/children")
-        pids = [int(pid) for task in tasks for pid in task.read_text().split()]
-        ours = [pid for pid in pids if b"spawn_main" in Path(f"/proc/{pid}/cmdline").read_bytes()]
-        return {"tensorflow" in Path(f"/proc/{pid}/maps").read_text(): pid for pid in ours}
+    def children(self, name):
+        found = []
+        for child in psutil.Process(self.process.pid).children():
+            with suppress(psutil.Error):
+                found += [child] if child.name() == name and child.status() != "zombie" else []
+        return found
 
     def kill(self):
         os.kill(self.process.pid, signal.SIGKILL)
         self.process.wait()
 
+    def run(self, *arguments):
+        return slidelane(*arguments, "--config", self.config)
+
     def slides(self):
-        with closing(sqlite3.connect(self.data / "slidelane.db")) as database:
-            database.row_factory = sqlite3.Row
-            return [
-                dict(row) for row in database.execute("select * from slides order by received_at")
-            ]
+        """The oldest first."""
+        with self.ledger.reading() as session:
+            return [views.view_of(one) for one in views.newest(session, [], 10_000)][::-1]
+
+    def send(self, files, state="delivered", **options):
+        """Send, and wait until the newest slide is whole and in that state."""
+        run = storescu(self.port, *files, **options)
+        assert run.returncode == 0, run.stderr
+        return self.wait_for_newest(lambda one: one.is_whole and one.state == state)
+
+    def wait_for_newest(self, condition):
+        def met():
+            with self.ledger.reading() as session:
+                newest = views.newest(session, [], 1)
+                return newest and condition(newest[0]) and views.view_of(newest[0])
+
+        return wait_for(met)
 
     def wait_for_states(self, *states):
-        wait_for(lambda: tuple(slide["state"] for slide in self.slides()) == states)
+        wait_for(lambda: tuple(slide.state for slide in self.slides()) == states)
         return self.slides()
+
+
+class Worker(Service):
+    command, ready = "worker", "working as"

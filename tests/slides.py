@@ -54,7 +54,7 @@ def edited(files, folder, change=lambda dataset: None, **attributes):
     return [folder / file.name for file in files]
 
 
-def rescan(files, folder):
+def rescan(files, folder, **attributes):
     """The same pixels as another scan in the same study."""
 
     def new_instance(dataset):
@@ -63,7 +63,7 @@ def rescan(files, folder):
     uids = {
         key: generate_uid() for key in ("SeriesInstanceUID", "PyramidUID", "FrameOfReferenceUID")
     }
-    return edited(files, folder, new_instance, **uids)
+    return edited(files, folder, new_instance, **uids | attributes)
 
 
 def copy_model(model, folder, old="", new=""):

@@ -20,12 +20,20 @@ class ModelError(SlidelaneError):
     """A tissue model, or a plugin that it names, is missing or wrong."""
 
 
+class PluginError(ModelError):
+    """An installed plugin is broken, or misbehaved."""
+
+
 class SettingsError(SlidelaneError):
     """A setting, a recipe or a table is wrong."""
 
 
 class NetworkError(SlidelaneError):
     """A port or a peer cannot be used."""
+
+
+class UnreachableError(NetworkError):
+    """The peer is down or will not talk to us, whatever we have to send."""
 
 
 @contextmanager

@@ -5,6 +5,8 @@ from importlib.metadata import version
 
 PRODUCT = "Slidelane"
 VERSION = version("slidelane")
+FAMILY_LENGTH = 10
+"""A slide's id begins with this many characters that all its possible relatives share."""
 
 _NAMESPACE = uuid.UUID("5f0c3f0e-8f4b-4a52-9d55-1c1de1a7e001")
 

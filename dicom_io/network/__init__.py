@@ -1,1 +1,1 @@
-"""DICOM networking: the listener and the sender."""
+"""DICOM networking, by DIMSE and by DICOMweb."""

@@ -1,11 +1,10 @@
 """Every change to pynetdicom's private parts. Its version is pinned for this module's sake."""
 
-import contextlib
 import logging
 import socket
+import ssl
 import threading
 import time
-import uuid
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -13,54 +12,16 @@ from typing import Any
 from pynetdicom import _config, dimse_messages
 from pynetdicom.association import Association
 
+from slidelane.dicom_io.network.inbox import Inbox, PartialFile
+
 # 1 MB is 3.5 times slower, and 0 (no limit) buffers whole files.
 MAX_PDU_BYTES = 256 * 1024
 _MAX_BUFFERED_BYTES = 4 * 1024 * 1024
 _MAX_QUEUED_PDUS = 64
+_MAX_UNANSWERED = 16
 
 
-class PartialFile:
-    """Takes the place of pynetdicom's temporary file.
-
-    It lies on the spool's disk, and holds back a write error so that it can become a status.
-    """
-
-    def __init__(self, folder: Path) -> None:
-        self.path = folder / f"{uuid.uuid4().hex}.part"
-        self.name = str(self.path)
-        self.file = self
-        self.error: OSError | None = None
-        try:
-            self._file = self.path.open("wb")
-        except OSError as error:
-            self.error = error
-
-    def write(self, content: bytes) -> int:
-        if not self.error:
-            try:
-                self._file.write(content)
-            except OSError as error:
-                self.error = error
-                self.discard()
-        return len(content)
-
-    def flush(self) -> None:
-        """pynetdicom asks for this after every PDU; closing is enough."""
-
-    def close(self) -> None:
-        try:
-            if hasattr(self, "_file"):
-                self._file.close()
-        except OSError as error:
-            self.error = self.error or error
-
-    def discard(self) -> None:
-        self.close()
-        with contextlib.suppress(OSError):
-            self.path.unlink()
-
-
-_receiving: dict[Association, tuple[Path, dict[Path, PartialFile]]] = {}
+_receiving: dict[Association, tuple[Inbox, dict[Path, PartialFile]]] = {}
 _temporary_file = dimse_messages.NamedTemporaryFile  # type: ignore[attr-defined]
 
 
@@ -68,8 +29,10 @@ def _open_partial_file(**options: Any) -> Any:
     association = threading.current_thread().assoc  # type: ignore[attr-defined]
     if association not in _receiving:
         return _temporary_file(**options)
-    folder, files = _receiving[association]
-    file = PartialFile(folder)
+    inbox, files = _receiving[association]
+    if len(files) >= _MAX_UNANSWERED:
+        raise ConnectionAbortedError("the peer does not wait for our answers")
+    file = inbox.new_file()
     files[file.path] = file
     return file
 
@@ -84,9 +47,9 @@ def configure() -> None:
     logging.getLogger("pynetdicom").propagate = False
 
 
-def receive_into(association: Association, folder: Path, stall_seconds: float) -> None:
-    """Receive whole PDUs into `folder`, and drop a peer that stalls or would fill our memory."""
-    _receiving[association] = folder, {}
+def receive_into(association: Association, inbox: Inbox, stall_seconds: float) -> None:
+    """Receive whole PDUs into the inbox, and drop a peer that stalls or would fill our memory."""
+    _receiving[association] = inbox, {}
     transport: Any = association.dul.socket
     connection: socket.socket = transport.socket
     tune_connection(association, stall_seconds)
@@ -110,11 +73,48 @@ def tune_connection(association: Association, stall_seconds: float) -> None:
     transport.socket.settimeout(stall_seconds)
     # Nagle's algorithm would hold each short message back for 40 ms.
     transport.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    _leave_answers_to_their_askers(association)
+
+
+def _leave_answers_to_their_askers(association: Association) -> None:
+    """On a busy machine the association's own thread can take one, and the asker waits in vain."""
+    messages: Any = association.dimse
+    take = type(messages).get_msg
+
+    def take_only_requests(block: bool = False) -> Any:
+        if not block:
+            _, message = messages.peek_msg()
+            if not message or association.is_requestor or message.MessageIDBeingRespondedTo:
+                return None, None
+        return take(messages, block)
+
+    messages.get_msg = take_only_requests
 
 
 def take_partial_file(association: Association, path: Path) -> PartialFile:
     """The file of a finished transfer, which is now the caller's to move or discard."""
     return _receiving[association][1].pop(path)
+
+
+def stop_receiving(association: Association) -> None:
+    for file in _receiving.pop(association)[1].values():
+        file.discard()
+
+
+def start_tls(association: Association, context: ssl.SSLContext, seconds: float) -> None:
+    """In the connection's own thread. pynetdicom would let a silent peer block every accept."""
+    transport: Any = association.dul.socket
+    transport.socket.settimeout(seconds)
+    transport.socket = context.wrap_socket(
+        transport.socket, server_side=True, do_handshake_on_connect=False
+    )
+    transport.socket.do_handshake()
+
+
+def never_run(association: Association) -> None:
+    transport: Any = association.dul.socket
+    transport.socket.close()
+    association.run = lambda: None  # type: ignore[method-assign]
 
 
 def when_ended(association: Association, callback: Callable[[], None]) -> None:
@@ -125,8 +125,7 @@ def when_ended(association: Association, callback: Callable[[], None]) -> None:
         try:
             run()
         finally:
-            for file in _receiving.pop(association)[1].values():
-                file.discard()
+            stop_receiving(association)
             callback()
 
     association.run = run_and_clear_up  # type: ignore[method-assign]
@@ -140,6 +139,12 @@ def restart_idle_timer(association: Association) -> None:
 def pace_sending(association: Association) -> None:
     """Without this, a file is read into the send queue as fast as the disk allows."""
     provider: Any = association.dul
+    # A peer that states no limit, or a huge one, would have the whole file read into one PDU.
+    limit: Any = association.acceptor.primitive
+    for item in limit.user_information:
+        if hasattr(item, "maximum_length_received"):
+            stated = item.maximum_length_received or MAX_PDU_BYTES
+            item.maximum_length_received = min(stated, MAX_PDU_BYTES)
     send = provider.send_pdu
 
     def send_when_there_is_room(primitive: object) -> None:

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple, Self
 
-from slidelane.dicom_io.core.errors import SettingsError
+from slidelane.dicom_io.core.errors import NetworkError, SettingsError
 
 AE_TITLE = r"[!-\[\]-~][ -\[\]-~]{0,15}"
 """Up to 16 printable ASCII characters other than the backslash."""
@@ -26,3 +26,7 @@ class Peer(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.ae_title}@{self.host}:{self.port}"
+
+
+def cannot_listen(host: str, port: int, error: OSError) -> NetworkError:
+    return NetworkError(f"cannot listen on {host} port {port}: {error.strerror}")

@@ -50,7 +50,7 @@ def open_dicom_raster(instances: Sequence[Instance]) -> Iterator[Raster]:
         for instance in coloured:
             with unreadable(f"cannot read {instance.path.name}"):
                 file = stack.enter_context(instance.path.open("rb"))
-                placements.append(place_frames(instance, file))
+                placements.append(place_frames(instance))
             files.append(FrameFile(instance, file))
         used = sorted({str(name) for one in placements for name in np.unique(one.path)})
         chosen = next(name for name in [*order, *used] if name in used)

@@ -7,12 +7,10 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from pydicom import Dataset
 
+from slidelane.dicom_io.core.identity import FAMILY_LENGTH
 from slidelane.dicom_io.slides.instance import Header, Instance
 from slidelane.dicom_io.slides.levels import covers_the_same, slide_of
 from slidelane.dicom_io.slides.slide import Slide
-
-FAMILY_LENGTH = 10
-"""A slide's id begins with this many characters that all its possible relatives share."""
 
 
 def group_slides(instances: Iterable[Instance]) -> dict[str, Slide]:

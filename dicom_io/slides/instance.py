@@ -1,10 +1,11 @@
 """One whole-slide DICOM file: its header, checked."""
 
+import io
 import re
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, cast
 
 import numpy as np
 from pydicom import Dataset
@@ -19,9 +20,12 @@ from slidelane.dicom_io.core.syntaxes import READABLE
 from slidelane.dicom_io.slides.pixel_data import FrameIndex, index_frames
 from slidelane.dicom_io.slides.slide import believable
 
+UID_PATTERN = r"[0-9][0-9.]{0,63}"
 MAX_SIDE_PX = 1_000_000
 MAX_FRAME_PX = 100_000_000
 MAX_FRAMES = 4_000_000
+MAX_HEADER_BYTES = 64_000_000
+_MAX_HEADER_READS = 200_000
 
 _PER_FRAME_GROUPS = 0x52009230
 _UIDS = "SOPInstanceUID", "StudyInstanceUID", "SeriesInstanceUID"
@@ -141,10 +145,33 @@ class Instance(Header):
     is_in_raster_order: bool
     index: FrameIndex
 
+    def before_frames(self) -> BinaryIO:
+        """All attributes, per-frame groups too. A false length in them cannot reach further."""
+        with self.path.open("rb") as file:
+            return io.BytesIO(file.read(self.index.fragments[0, 0]))
+
+
+class _Rationed:
+    """A file that gives out no more than a header can need, whatever lengths it claims."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self.seek, self.tell, self._read = file.seek, file.tell, file.read
+        self._bytes_left, self._reads_left = MAX_HEADER_BYTES, _MAX_HEADER_READS
+
+    def read(self, count: int = -1) -> bytes:
+        self._bytes_left -= count
+        self._reads_left -= 1
+        if count < 0:
+            raise ValueError("it is deflated, which is not supported")
+        if min(self._bytes_left, self._reads_left) < 0:
+            raise ValueError(f"its header is over the limit of {MAX_HEADER_BYTES:,} bytes")
+        return self._read(count)
+
 
 def read_header(file: BinaryIO) -> Dataset:
     """All that comes before the per-frame groups, which can take seconds to parse."""
-    return read_partial(file, stop_when=lambda tag, vr, length: tag >= _PER_FRAME_GROUPS)
+    rationed = cast(BinaryIO, _Rationed(file))
+    return read_partial(rationed, stop_when=lambda tag, vr, length: tag >= _PER_FRAME_GROUPS)
 
 
 def read_instance(path: Path) -> Instance:
@@ -169,8 +196,9 @@ def _check(instance: Header, name: str) -> None:
     # Reading every public value now keeps a damaged one from failing later, far from its cause.
     for tag in [tag for tag in header.keys() if tag.is_private]:  # noqa: SIM118
         del header[tag]
-    for _ in header.iterall():
-        pass
+    for count, _ in enumerate(header.iterall()):
+        if count > _MAX_HEADER_READS:
+            raise UnreadableSlideError(f"{name} has over {_MAX_HEADER_READS:,} header elements")
     header.SOPClassUID = VLWholeSlideMicroscopyImageStorage
     for keyword in (*_UIDS, *_SIZES, "PhotometricInterpretation"):
         if not header.get(keyword):
@@ -179,7 +207,7 @@ def _check(instance: Header, name: str) -> None:
         raise UnreadableSlideError(f"{name} is encoded as {syntax.name}, which is not supported")
     for keyword in _UIDS:
         # One of them becomes a file name.
-        if not re.fullmatch(r"[0-9][0-9.]{0,63}", str(header.get(keyword))):
+        if not re.fullmatch(UID_PATTERN, str(header.get(keyword))):
             raise UnreadableSlideError(f"{name} has a {keyword} that is not a UID")
     for keyword in (*_SIZES, *_COUNTS):
         if not isinstance(value := header.get(keyword) or 0, int) or value < 0:

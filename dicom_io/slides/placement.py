@@ -1,6 +1,6 @@
 """Where each frame of an instance lies: its corner, its focal plane and its optical path."""
 
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +20,7 @@ class Placement(NamedTuple):
     path: NDArray[np.str_]
 
 
-def place_frames(instance: Instance, file: BinaryIO) -> Placement:
+def place_frames(instance: Instance) -> Placement:
     if instance.is_in_raster_order:
         return _in_raster_order(instance)
     # Imported late, since it takes a second and most slides are TILED_FULL.
@@ -29,7 +29,7 @@ def place_frames(instance: Instance, file: BinaryIO) -> Placement:
     from wsidicom.file.io.wsidicom_io import WsiDicomReadIO
 
     stream, charset = (
-        WsiDicomReadIO(file, UPath(instance.path)),
+        WsiDicomReadIO(instance.before_frames(), UPath(instance.path)),
         instance.header.get("SpecificCharacterSet"),
     )
     stated = PerFrameFunctionalGroupsReader(

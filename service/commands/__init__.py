@@ -1,1 +1,1 @@
-"""What each command does. `cli.py` imports them on demand, so that `--help` is quick."""
+"""What each command does."""

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from slidelane.dicom_io.core.files import make_folder
 from slidelane.plugins import analyse, load_model, open_slides, write_results
-from slidelane.plugins.output import DEFAULT_RESULTS, known_results
+from slidelane.plugins.output import DEFAULT_RESULTS
 from slidelane.service.console import complain, shown_progress
 
 
@@ -15,7 +15,9 @@ def analyze_slides(
 ) -> bool:
     """Whether every slide could be read. One that cannot does not stop the rest."""
     model = load_model(model_name)
-    results = known_results([*DEFAULT_RESULTS, *also])
+    for name in also:
+        model.registry.require("writer", name)
+    results = [*DEFAULT_RESULTS, *also]
     make_folder(out)
     taken: set[str] = set()
     all_read = True

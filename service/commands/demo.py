@@ -3,14 +3,16 @@
 import json
 import shutil
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
+import time
 from pathlib import Path
 
-from pydicom import uid
+import sqlalchemy as sa
 
 from slidelane.dicom_io.core.errors import SettingsError, SlidelaneError
 from slidelane.dicom_io.core.geometry import Size
 from slidelane.dicom_io.core.progress import Progress
+from slidelane.dicom_io.network.association import Call
+from slidelane.dicom_io.network.inbox import PartialFile, Visit
 from slidelane.dicom_io.network.listener import listening
 from slidelane.dicom_io.network.peer import Peer
 from slidelane.dicom_io.network.sender import send_files
@@ -21,27 +23,30 @@ from slidelane.plugins.output import FINDINGS, replacing_results
 from slidelane.plugins.phantom import Phantom
 from slidelane.service.commands.send import as_dicom_files
 from slidelane.service.console import shown_progress
-from slidelane.service.database import State
-from slidelane.service.ledger import Entry
+from slidelane.service.intake.process import SOP_CLASSES
 from slidelane.service.server import Service, running
-from slidelane.service.settings import load_settings
+from slidelane.service.settings.network import Destination, ListenerSettings
+from slidelane.service.settings.values import Settings, SpoolSettings
+from slidelane.service.store.tables import Entry, State
 
 _PHANTOM_SEED, _PHANTOM_SIZE = 7, Size(4000, 3000)
 _LISTED_LESIONS = 10
 
 
 class _Pacs:
-    """Keeps what it is sent in a folder."""
+    """Counts what it is sent."""
 
     def __init__(self, folder: Path) -> None:
-        self.incoming = folder
+        self._folder = folder
         self.received = 0
 
-    def store(self, path: Path, association: object) -> None:
-        self.received += 1
-        path.rename(self.incoming / f"pacs-{self.received}.dcm")
+    def new_file(self) -> PartialFile:
+        return PartialFile(self._folder)
 
-    def ended(self, association: object, in_order: bool) -> None:
+    def store(self, path: Path, visit: Visit) -> None:
+        self.received += 1
+
+    def ended(self, visit: Visit) -> None:
         """Nothing waits for the end of an association here."""
 
 
@@ -59,47 +64,48 @@ def run_demo(path: Path | None, model: str | None, mpp: float | None, out: Path)
             phantom = Phantom(_PHANTOM_SEED, _PHANTOM_SIZE).slide()
             files = write_pyramid(phantom, scratch / "slide", progress)[::-1]
         pacs = _Pacs(scratch)
-        results = [
-            uid.SegmentationStorage,
-            uid.Comprehensive3DSRStorage,
-            uid.VLWholeSlideMicroscopyImageStorage,
-        ]
         progress("Starting a PACS and the service", 0, 1)
-        with listening(Peer("DEMO_PACS", "127.0.0.1", 0), pacs, results) as pacs_address:
-            settings = load_settings(None, 0, data=scratch / "data", model=model, pacs=pacs_address)
+        with listening(Peer("DEMO_PACS", "127.0.0.1", 0), pacs, SOP_CLASSES) as pacs_address:
+            settings = Settings(
+                data=scratch / "data",
+                model=model,
+                destinations={"pacs": Destination(address=pacs_address, confirm="never")},
+                spool=SpoolSettings(reserve_gb=0),
+                listener=ListenerSettings(port=0),
+            )
             with running(settings) as service:
                 entries = _send_through(service, files, progress)
-                print(f"A scanner sent {len(files)} instances to {service.address}.")
-                print(f"The PACS at {pacs_address} received {pacs.received} result objects.")
+                print(f"A scanner sent {len(files)} instances to {service.ports.address}.")
+                print(
+                    f"The PACS at {pacs_address} received {pacs.received - len(files)} result "
+                    "objects, and the slide itself."
+                )
                 name = path.resolve().stem if path else "phantom"
                 for entry in entries:
                     folder = out / (name if len(entries) == 1 else f"{name}-{entry.id}")
                     with replacing_results(folder) as copy:
-                        shutil.copytree(service.spool.results(entry.id), copy, dirs_exist_ok=True)
+                        shutil.copytree(
+                            service.ledger.spool.folder(entry.id) / "results",
+                            copy,
+                            dirs_exist_ok=True,
+                        )
                     _print_findings(folder)
 
 
 def _send_through(service: Service, files: list[Path], progress: Progress) -> list[Entry]:
     """Act as the scanner, and wait until every slide is delivered."""
-    with ThreadPoolExecutor(1) as scanner:
-        sending = scanner.submit(send_files, files, service.address, "DEMO_SCANNER")
-
-        def delivered() -> bool:
-            if not sending.done():
-                progress("Sending the slide", 0, 1)
-                return False
-            sending.result()
-            entries = service.ledger.entries()
-            if not entries:
-                raise SlidelaneError("those are only label or overview images, and no slide")
-            if reasons := [entry.reason for entry in entries if entry.reason]:
-                raise SlidelaneError(reasons[0])
-            done = sum(entry.state == State.DELIVERED for entry in entries)
-            progress("Analysing and delivering", done, len(entries))
-            return done == len(entries)
-
-        service.run_until(delivered)
-    return service.ledger.entries()
+    send_files(files, Call(service.ports.address, "DEMO_SCANNER"), progress)
+    while True:
+        entries = service.ledger.all(sa.select(Entry).order_by(Entry.received_at))
+        if not entries:
+            raise SlidelaneError("those are only label or overview images, and no slide")
+        if reasons := [entry.reason for entry in entries if entry.reason]:
+            raise SlidelaneError(reasons[0])
+        done = sum(entry.state == State.DELIVERED for entry in entries)
+        progress("Analysing and delivering", done, len(entries))
+        if done == len(entries):
+            return entries
+        time.sleep(0.1)
 
 
 def _print_findings(folder: Path) -> None:

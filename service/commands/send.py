@@ -4,6 +4,7 @@ import tempfile
 from pathlib import Path
 
 from slidelane.dicom_io.core.progress import Progress
+from slidelane.dicom_io.network.association import Call
 from slidelane.dicom_io.network.peer import Peer
 from slidelane.dicom_io.network.sender import send_files
 from slidelane.dicom_io.slides.conversion import write_pyramid
@@ -18,7 +19,7 @@ def send_to(path: Path, address: str, mpp: float | None) -> None:
     peer = Peer.parse(address)
     with tempfile.TemporaryDirectory() as scratch, shown_progress() as progress:
         files = as_dicom_files(path, mpp, Path(scratch), progress)
-        send_files(files, peer, CALLING_AE_TITLE, progress)
+        send_files(files, Call(peer, CALLING_AE_TITLE), progress)
     print(f"Sent {len(files)} instances to {peer}.")
 
 

@@ -1,25 +1,59 @@
-"""`slidelane serve`."""
+"""`slidelane serve` and `worker`."""
 
 import logging
 import signal
+import socket
 import threading
 
-from slidelane.service.server import running
-from slidelane.service.settings import Settings
+from slidelane.dicom_io.core.errors import SettingsError
+from slidelane.service.console import start_logging
+from slidelane.service.server import WORKER, running
+from slidelane.service.settings.values import Settings
+from slidelane.service.store.ledger import LISTENER, Ledger
+from slidelane.service.work.worker import working
 
 log = logging.getLogger(__name__)
 
 
 def serve_until_signalled(settings: Settings) -> None:
+    stopping = _start(settings)
+    with running(settings) as service:
+        if not settings.all_routes:
+            log.warning("no model is set: slides are kept until the service is started with one")
+        if not settings.destinations:
+            log.warning("no PACS is set: results are kept until the service is started with one")
+        if port := service.ports.dicomweb_port:
+            log.info("taking DICOMweb (STOW-RS) on port %d, under /dicom-web", port)
+        address, data = service.ports.address, service.ledger.spool.data
+        log.info("listening as %s, with data in %s", address, data)
+        _wait(stopping)
+
+
+def work_until_signalled(settings: Settings, name: str | None) -> None:
+    name = name or socket.gethostname()
+    if not settings.database:
+        raise SettingsError(
+            "a further worker needs PostgreSQL: set `database` here and for `serve`"
+        )
+    if name in (WORKER, LISTENER):
+        raise SettingsError(f"the name {name!r} is taken by `serve`; give another --name")
+    stopping, ledger = _start(settings), Ledger.existing(settings)
+    with ledger.spool.claimed(name), working(settings, ledger, name):
+        log.info("working as %r, with data in %s", name, ledger.spool.data)
+        _wait(stopping)
+
+
+def _start(settings: Settings) -> threading.Event:
     stopping = threading.Event()
     for number in signal.SIGINT, signal.SIGTERM:
         signal.signal(number, lambda *_: stopping.set())
+    start_logging(logging.INFO, settings.log_format)
     log.info("starting")
-    with running(settings) as service:
-        if not settings.model:
-            log.warning("no model is set: slides are kept until the service is started with one")
-        if not settings.all_destinations:
-            log.warning("no PACS is set: results are kept until the service is started with one")
-        log.info("listening as %s, with data in %s", service.address, service.spool.data)
-        service.run_until(stopping.is_set)
-        log.info("stopping; unfinished slides resume at the next start")
+    return stopping
+
+
+def _wait(stopping: threading.Event) -> None:
+    # A signal that reaches another thread is handled only when this one wakes.
+    while not stopping.wait(0.2):
+        pass
+    log.info("stopping; unfinished slides resume at the next start")

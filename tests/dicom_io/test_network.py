@@ -8,40 +8,49 @@ from contextlib import contextmanager
 import numpy as np
 import pydicom
 import pytest
+import sqlalchemy as sa
 from pydicom.uid import VLWholeSlideMicroscopyImageStorage as WSI
 from pynetdicom import AE
+from pynetdicom.dimse_primitives import C_ECHO
 from pynetdicom.pdu_primitives import P_DATA
 
 from slidelane.dicom_io.core.errors import NetworkError, SettingsError
 from slidelane.dicom_io.network import internals
-from slidelane.dicom_io.network.listener import Sender, listening
+from slidelane.dicom_io.network.association import Call
+from slidelane.dicom_io.network.inbox import PartialFile, Sender
+from slidelane.dicom_io.network.listener import listening
 from slidelane.dicom_io.network.peer import Peer
 from slidelane.dicom_io.network.sender import send_files
+from slidelane.dicom_io.network.tls import Tls
 from slidelane.plugins import analyse, write_results
-from slidelane.service import database
-from slidelane.service.intake import Intake
-from slidelane.service.ledger import Ledger
-from slidelane.service.settings import ListenerSettings
-from slidelane.service.spool import Spool
-from tests.programs import free_port, program, started, storescu, wait_for
+from slidelane.service.intake.intake import Intake
+from slidelane.service.settings.values import Settings
+from slidelane.service.store import migrations
+from slidelane.service.store.ledger import Ledger
+from slidelane.service.store.tables import Entry
+from tests.programs import certificates, free_port, program, started, storescu, wait_for
 from tests.slides import edited, open_slide
 
 
 class Receiver:
-    def __init__(self, folder):
-        self.spool = Spool(folder)
-        self.spool.incoming.mkdir(parents=True)
-        engine = database.connect(self.spool.database)
-        database.prepare(engine)
-        self.ledger = Ledger(engine)
-        self.intake = Intake(self.spool, self.ledger, ListenerSettings())
+    def __init__(self, folder, reserve_gb=0):
+        settings = Settings(data=folder, spool={"reserve_gb": reserve_gb})
+        self.ledger = Ledger(settings)
+        self.spool = self.ledger.spool
+        self.spool.create()
+        migrations.prepare(self.ledger.engine, self.spool)
+        self.intake = Intake(self.ledger, settings)
 
     @contextmanager
     def listening(self, **options):
         with listening(
             Peer("SLIDELANE", "127.0.0.1", 0), self.intake, [WSI], **options
         ) as self.peer:
+            self.call = Call(self.peer, "TEST")
             yield self
+
+    def quiet_at(self):
+        return self.ledger.all(sa.select(Entry.quiet_at))[0]
 
     def stored(self):
         return sorted(self.spool.data.glob("slides/**/*.dcm"))
@@ -83,13 +92,13 @@ def test_dcmtk_echoes_and_stores(receiver, pyramid):
     stored = {pydicom.dcmread(file).PixelData for file in receiver.stored()}
     assert stored == {pydicom.dcmread(file).PixelData for file in pyramid}
     assert receiver.partial() == []
-    wait_for(lambda: receiver.ledger.entries()[0].quiet_at < time.time() + 3, 5)
+    wait_for(lambda: receiver.quiet_at() < time.time() + 3, 5)
 
 
 def test_a_cut_instance_is_refused_with_the_cause_and_the_rest_is_kept(receiver, pyramid, tmp_path):
     (tmp_path / "cut.dcm").write_bytes(pyramid[0].read_bytes()[:200_000])
     with pytest.raises(NetworkError, match=r"refused 1 of 2 .* cut short.*0xC000"):
-        send_files([tmp_path / "cut.dcm", pyramid[1]], receiver.peer, "TEST")
+        send_files([tmp_path / "cut.dcm", pyramid[1]], receiver.call)
     assert (len(receiver.stored()), receiver.partial()) == (1, [])
 
 
@@ -98,13 +107,13 @@ def test_a_uid_that_differs_from_the_requests_is_refused(receiver, pyramid, tmp_
     dataset.file_meta.MediaStorageSOPInstanceUID = "1.2.3"
     dataset.save_as(tmp_path / "other.dcm")
     with pytest.raises(NetworkError, match="not the instance's"):
-        send_files([tmp_path / "other.dcm"], receiver.peer, "TEST")
+        send_files([tmp_path / "other.dcm"], receiver.call)
     assert receiver.stored() == []
 
 
 def test_other_content_under_a_known_uid_overwrites_nothing(receiver, pyramid, tmp_path):
     files = [pyramid[-1], pyramid[-1], *edited(pyramid[-1:], tmp_path, PatientName="Other")]
-    send_files(files, receiver.peer, "TEST")
+    send_files(files, receiver.call)
     assert sorted(str(pydicom.dcmread(file).PatientName) for file in receiver.stored()) == [
         "",
         "Other",
@@ -114,14 +123,14 @@ def test_other_content_under_a_known_uid_overwrites_nothing(receiver, pyramid, t
 def test_a_spool_that_cannot_be_written_is_out_of_resources_until_it_can(receiver, pyramid):
     receiver.spool.incoming.rmdir()
     with pytest.raises(NetworkError, match="0xA700"):
-        send_files(pyramid[:1], receiver.peer, "TEST")
+        send_files(pyramid[:1], receiver.call)
     receiver.spool.incoming.mkdir()
-    send_files(pyramid[:1], receiver.peer, "TEST")
+    send_files(pyramid[:1], receiver.call)
     assert len(receiver.stored()) == 1
 
 
 def test_a_full_disk_is_held_back_as_an_error(tmp_path):
-    file = internals.PartialFile(tmp_path)
+    file = PartialFile(tmp_path)
     file.close()
     file._file = open("/dev/full", "wb")  # noqa: PTH123, SIM115
     file.write(bytes(100_000))
@@ -129,15 +138,15 @@ def test_a_full_disk_is_held_back_as_an_error(tmp_path):
 
 
 def test_a_transfer_in_flight_holds_its_slide_and_an_abort_leaves_no_file(receiver, pyramid):
-    send_files(pyramid[1:], receiver.peer, "TEST")
-    wait_for(lambda: receiver.ledger.entries()[0].quiet_at < time.time() + 3, 5)
+    send_files(pyramid[1:], receiver.call)
+    wait_for(lambda: receiver.quiet_at() < time.time() + 3, 5)
     association = receiver.associate()
     send_only_the_start(association, pyramid[0])
     wait_for(lambda: any(file.stat().st_size > 100_000 for file in receiver.partial()), 5)
     receiver.intake.hold_slides_in_flight()
     association.abort()
     wait_for(lambda: not receiver.partial(), 10)
-    assert receiver.ledger.entries()[0].quiet_at > time.time() + 40
+    assert receiver.quiet_at() > time.time() + 40
 
 
 def test_a_stall_inside_a_pdu_is_dropped(receiver, pyramid):
@@ -161,16 +170,16 @@ def test_an_oversized_pdu_and_endless_commands_are_dropped(tmp_path, pyramid):
             fragment.presentation_data_value_list = [[1, b"\x01" + bytes(200_000)]]
             association.dul.send_pdu(fragment)
         wait_for(lambda: not association.is_established, 20)
-        send_files(pyramid[-1:], receiver.peer, "TEST")
+        send_files(pyramid[-1:], receiver.call)
         assert len(receiver.stored()) == 1
 
 
 def test_slow_storage_is_not_taken_for_the_senders_silence(tmp_path, pyramid):
     receiver = Receiver(tmp_path)
-    keep = receiver.spool.keep
-    receiver.spool.keep = lambda *arguments: (time.sleep(1.5), keep(*arguments))
+    store = receiver.intake.store
+    receiver.intake.store = lambda *arguments: (time.sleep(1.5), store(*arguments))
     with receiver.listening(stall_seconds=1):
-        send_files(pyramid[-2:], receiver.peer, "TEST")
+        send_files(pyramid[-2:], receiver.call)
     assert len(receiver.stored()) == 2
 
 
@@ -195,9 +204,9 @@ def test_only_allowed_senders_get_in(tmp_path, pyramid):
     with Receiver(tmp_path).listening(senders=allowed) as receiver:
         for title in "STRANGER", "FAR":
             with pytest.raises(NetworkError, match="rejected"):
-                send_files(pyramid[-1:], receiver.peer, title)
+                send_files(pyramid[-1:], Call(receiver.peer, title))
         assert receiver.stored() == []
-        send_files(pyramid[-1:], receiver.peer, "SCANNER")
+        send_files(pyramid[-1:], Call(receiver.peer, "SCANNER"))
         assert len(receiver.stored()) == 1
 
 
@@ -209,7 +218,7 @@ def test_a_pacs_without_compression_gets_the_same_pixels_uncompressed(
     write_results(slide, analyse(slide, phantom_model), tmp_path / "sent")
     files = sorted((tmp_path / "sent").glob("*.dcm"))
     with started([program("storescp"), only, "-od", tmp_path, str(port)], port):
-        send_files(files, Peer("ANY", "127.0.0.1", port), "TEST")
+        send_files(files, Call(Peer("ANY", "127.0.0.1", port), "TEST"))
     for sent in map(pydicom.dcmread, files):
         (received,) = map(pydicom.dcmread, tmp_path.glob(f"*{sent.SOPInstanceUID}"))
         assert not received.file_meta.TransferSyntaxUID.is_compressed
@@ -222,7 +231,7 @@ def test_a_pacs_without_compression_gets_the_same_pixels_uncompressed(
 
 def test_a_peer_that_is_down_is_named(pyramid):
     with pytest.raises(NetworkError, match="cannot reach PACS@127"):
-        send_files(pyramid, Peer("PACS", "127.0.0.1", free_port()), "TEST")
+        send_files(pyramid, Call(Peer("PACS", "127.0.0.1", free_port()), "TEST"))
 
 
 def test_addresses():
@@ -238,3 +247,77 @@ def test_addresses():
     ):
         with pytest.raises(SettingsError, match="AET@HOST:PORT"):
             Peer.parse(wrong)
+
+
+def test_a_nearly_full_disk_is_out_of_resources(tmp_path, pyramid):
+    with Receiver(tmp_path, reserve_gb=1e6).listening() as receiver:
+        with pytest.raises(NetworkError, match=r"nearly full.*0xA700"):
+            send_files(pyramid[-1:], receiver.call)
+        assert (receiver.stored(), receiver.partial()) == ([], [])
+
+
+def test_a_peer_without_a_pdu_limit_gets_small_pdus_all_the_same(receiver, pyramid):
+    association = receiver.associate()
+    association.acceptor.primitive.maximum_length_received = 0
+    internals.pace_sending(association)
+    # Our listener would drop a PDU that held the whole file.
+    assert association.dimse.maximum_pdu_size == internals.MAX_PDU_BYTES
+    association.release()
+
+
+def test_a_refusal_leaves_the_slide_waiting_for_the_senders_next_try(receiver, pyramid, tmp_path):
+    (tmp_path / "cut.dcm").write_bytes(pyramid[0].read_bytes()[:200_000])
+    with pytest.raises(NetworkError):
+        send_files([pyramid[-1], tmp_path / "cut.dcm"], receiver.call)
+    time.sleep(0.3)
+    assert receiver.quiet_at() > time.time() + 40
+
+
+def test_a_copy_that_another_program_encoded_anew_is_no_conflict(receiver, pyramid):
+    send_files(pyramid[-1:], receiver.call)
+    assert storescu(receiver.peer.port, pyramid[-1]).returncode == 0
+    assert len(receiver.stored()) == 1
+
+
+def test_a_file_whose_row_was_never_committed_is_cleared_away(receiver, pyramid):
+    send_files(pyramid[-1:], receiver.call)
+    (kept,) = receiver.stored()
+    stray = kept.with_name("1.2.3-stray.dcm")
+    stray.write_bytes(kept.read_bytes())
+    for file in kept, stray:
+        (receiver.spool.incoming / f"{file.stem}.placing").symlink_to(receiver.spool.relative(file))
+    receiver.intake.clear_up()
+    assert (receiver.stored(), receiver.partial()) == ([kept], [])
+
+
+def test_mutual_tls_with_dcmtk_while_a_silent_connection_is_open(tmp_path, pyramid):
+    ours, foreign = certificates(tmp_path / "ours"), certificates(tmp_path / "foreign")
+
+    def dcmtk(own):
+        options = ["+tls", own["key"], own["certificate"], "+cf", ours["ca"]]
+        return storescu(receiver.peer.port, pyramid[0], options=options).returncode
+
+    with (
+        Receiver(tmp_path / "data").listening(tls=Tls(**ours).server_context()) as receiver,
+        socket.create_connection(receiver.peer[1:]),
+    ):
+        assert dcmtk(foreign) != 0
+        for tls, cause in (
+            (None, "may want TLS"),
+            (Tls(ca=ours["ca"]), "certificate"),
+            (Tls(**foreign), "TLS failed: self.signed"),
+        ):
+            with pytest.raises(NetworkError, match=cause):
+                send_files(pyramid[:1], Call(receiver.peer, "TEST", tls))
+        assert receiver.stored() == []
+        assert dcmtk(ours) == 0
+        send_files(pyramid[1:2], Call(receiver.peer, "TEST", Tls(**ours)))
+        assert len(receiver.stored()) == 2
+
+
+def test_an_answer_is_left_for_the_thread_that_asked(receiver):
+    with receiver.call.open([("1.2.840.10008.1.1", ["1.2.840.10008.1.2"])]) as association:
+        association.dimse.msg_queue.put((1, answer := C_ECHO()))
+        answer.MessageIDBeingRespondedTo = 1
+        time.sleep(0.1)
+        assert association.dimse.msg_queue.get_nowait() == (1, answer)

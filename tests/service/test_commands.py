@@ -1,13 +1,9 @@
 import json
-import re
-from pathlib import Path
 
 import pydicom
 import pytest
 from PIL import Image
 
-from slidelane.dicom_io.core.errors import SettingsError
-from slidelane.service.settings import ListenerSettings, Settings, load_settings
 from tests.programs import Orthanc, free_port, slidelane
 from tests.slides import validator_errors
 
@@ -78,6 +74,8 @@ def test_other_programs_files_get_findings_or_a_cause(real_data, tmp_path):
         ("serve --config absent.toml", "cannot read absent.toml"),
         (f"send x.png PACS@127.0.0.1:{free_port()} --mpp 4", "cannot reach PACS"),
         ("demo x.png --mpp 4", "--model"),
+        ("jobs", "no Slidelane has run on"),
+        ("worker", "needs PostgreSQL"),
         ("train x.png", "not UTF-8"),
     ],
 )
@@ -102,21 +100,3 @@ def test_the_results_of_analyze_refer_to_what_send_sends(phantom, tmp_path):
     referred = evidence[0].ReferencedSeriesSequence[0].ReferencedSOPSequence
     assert {one.ReferencedSOPInstanceUID for one in referred} == sent
     assert len(sent) == 4
-
-
-def test_the_annotated_settings_show_every_key_with_its_default(tmp_path):
-    text = re.sub(r"(?m)^# (?=\w+ = |\[)", "", Path("config/slidelane.toml").read_text())
-    (tmp_path / "all.toml").write_text(text)
-    settings = load_settings(tmp_path / "all.toml")
-    assert settings.model_fields_set == set(Settings.model_fields)
-    assert settings.listener.model_fields_set == set(ListenerSettings.model_fields)
-    assert settings.listener.model_dump(exclude={"senders"}) == ListenerSettings().model_dump(
-        exclude={"senders"}
-    )
-    assert settings.data == tmp_path / "slidelane-data"
-
-
-def test_listening_beyond_loopback_needs_allowed_senders(tmp_path):
-    (tmp_path / "open.toml").write_text('[listener]\nhost = "0.0.0.0"')
-    with pytest.raises(SettingsError, match="allowed senders"):
-        load_settings(tmp_path / "open.toml")

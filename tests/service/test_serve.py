@@ -1,9 +1,8 @@
 """The service as a lab runs it: DCMTK's storescu in front, and Orthanc behind."""
 
 import json
-import os
-import signal
 import socket
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -12,7 +11,6 @@ import pytest
 from pydicom.encaps import encapsulate
 
 from slidelane.dicom_io.slides.conversion import write_pyramid
-from slidelane.service.spool import Spool
 from tests.forms import LAYOUTS, Scan, save
 from tests.programs import (
     Orthanc,
@@ -29,30 +27,11 @@ from tests.slides import edited, iou, open_slide, reported_status, rescan, segme
 
 
 @pytest.fixture(scope="module")
-def shared_pacs(tmp_path_factory):
-    with Orthanc(tmp_path_factory.mktemp("orthanc")).running() as orthanc:
-        yield orthanc
-
-
-@pytest.fixture
-def pacs(shared_pacs):
-    shared_pacs.clear()
-    return shared_pacs
-
-
-@pytest.fixture(scope="module")
 def service(shared_pacs, tmp_path_factory):
     with Service(
         tmp_path_factory.mktemp("service"), "--model", "phantom", "--pacs", shared_pacs.address
     ) as running:
         yield running
-
-
-def send(service, files, state="delivered"):
-    """Send, and wait until the newest slide is in that state."""
-    assert storescu(service.port, *files).returncode == 0
-    wait_for(lambda: service.slides()[-1]["state"] == state)
-    return service.slides()[-1]
 
 
 def finest_mask(pacs):
@@ -86,7 +65,7 @@ def test_a_real_slide_goes_from_scanner_to_pacs_in_any_order(real_data, pacs, tm
             pacs.clear()
             for some in associations[:-1]:
                 assert storescu(service.port, *some).returncode == 0
-            send(service, associations[-1])
+            service.send(associations[-1])
             (report,) = pacs.instances("SR")
             assert reported_status(report) == "Lesions found"
             assert len(pacs.instances("SEG")) == 2 * len(files)
@@ -97,31 +76,31 @@ def test_analysis_starts_early_and_the_results_cover_later_levels(service, pacs,
     files = rescan(pyramid, tmp_path)
     # An abort leaves the slide in its long quiet period.
     storescu(service.port, files[0], options=["--abort"])
-    wait_for(lambda: service.slides()[-1]["analysed_early"])
-    assert (service.slides()[-1]["state"], pacs.instances("SR")) == ("receiving", [])
-    send(service, files[1:])
+    service.wait_for_newest(lambda one: one.analysed_early and not one.is_whole)
+    assert (service.slides()[-1].state, pacs.instances("SR")) == ("receiving", [])
+    service.send(files[1:])
     assert len(pacs.instances("SEG")) == 8
 
 
 def test_a_late_or_repeated_instance_makes_no_second_set(service, pacs, pyramid, tmp_path):
     files = rescan(pyramid, tmp_path)
-    send(service, files[:2])
-    slide = send(service, files)
-    send(service, rescan(pyramid[-1:], tmp_path / "next"))
-    assert len(list(Spool(service.data).sources(slide["id"]).iterdir())) == 4
+    service.send(files[:2])
+    slide = service.send(files)
+    service.send(rescan(pyramid[-1:], tmp_path / "next"))
+    assert len(list(service.ledger.spool.sources(slide.id).iterdir())) == 4
     assert [reported_status(one) for one in pacs.instances("SR")].count("Lesions found") == 1
     assert len(pacs.instances("SEG")) == 4
 
 
 def test_a_late_instance_reopens_a_slide_that_was_not_analysable(service, pacs, pyramid, tmp_path):
     files = rescan(pyramid, tmp_path)
-    assert send(service, files[-1:])["status"] == "not-analysable"
-    assert send(service, files[-2:-1])["status"] == "not-analysable"
+    assert service.send(files[-1:]).status == "not-analysable"
+    assert service.send(files[-2:-1]).status == "not-analysable"
     assert ([reported_status(one) for one in pacs.instances("SR")], pacs.instances("SEG")) == (
         ["Not analysable"],
         [],
     )
-    assert send(service, files[:1])["status"] == "lesions-found"
+    assert service.send(files[:1]).status == "lesions-found"
     assert sorted(map(reported_status, pacs.instances("SR"))) == ["Lesions found", "Not analysable"]
 
 
@@ -130,34 +109,35 @@ def test_a_damaged_slide_fails_alone_and_a_good_copy_mends_it(service, pacs, pyr
         rescan(pyramid[:1], tmp_path), tmp_path, PatientName="Secret^Name", PatientID="SECRET"
     )
     damaged = edited(files, tmp_path / "damaged", PixelData=encapsulate([b"\xff\xd8no JPEG!"] * 48))
-    assert "damaged frame" in send(service, damaged, "failed")["reason"]
+    assert "damaged frame" in service.send(damaged, "failed").reason
     assert pacs.instances("SR") == []
-    assert send(service, files)["status"] == "lesions-found"
+    assert service.send(files).status == "lesions-found"
     assert "secret" not in service.log.lower()
 
 
 def test_killed_children_are_replaced(service, pacs, pyramid, tmp_path):
-    children = service.children()
-    assert set(children) == {True, False}, "only the analysis process has TensorFlow"
-    for pid in children.values():
-        os.kill(pid, signal.SIGKILL)
+    (listener,), (analysis,) = service.children("listener"), service.children("analysis")
+    for pid in service.process.pid, listener.pid, analysis.pid:
+        assert ("tensorflow" in Path(f"/proc/{pid}/maps").read_text()) == (pid == analysis.pid)
+    listener.kill()
+    analysis.kill()
     wait_for(lambda: "listener died" in service.log and is_listening(service.port))
-    assert send(service, rescan(pyramid, tmp_path))["status"] == "lesions-found"
+    assert service.send(rescan(pyramid, tmp_path)).status == "lesions-found"
 
 
 def test_nothing_is_lost_to_a_missing_model_a_kill_or_a_pacs_that_is_down(pyramid, tmp_path):
     pacs = Orthanc(tmp_path / "orthanc")
     options = tmp_path, "--model", "phantom", "--pacs", pacs.address
     with Service(tmp_path) as service:
-        send(service, pyramid, "unrouted")
+        service.send(pyramid, "unrouted")
     with Service(*options) as service:
-        service.wait_for_states("analysing")
+        wait_for(lambda: "analysing with" in service.log)
         service.kill()
         wait_for(lambda: not is_listening(service.port))
     with Service(*options) as service:
         wait_for(lambda: "cannot reach ORTHANC@127.0.0.1" in service.log)
-        (slide,) = service.wait_for_states("delivering")
-        assert "cannot reach" in slide["reason"]
+        service.wait_for_newest(lambda one: "cannot reach" in str(one.reason))
+        service.wait_for_states("delivering")
         with pacs.running():
             service.wait_for_states("delivered")
             assert (len(pacs.instances("SR")), len(pacs.instances("SEG"))) == (1, 8)
@@ -166,9 +146,8 @@ def test_nothing_is_lost_to_a_missing_model_a_kill_or_a_pacs_that_is_down(pyrami
 
 
 def test_a_slide_that_takes_too_long_fails(pyramid, tmp_path):
-    (tmp_path / "settings.toml").write_text('model = "phantom"\nanalysis_timeout_seconds = 0.01')
-    with Service(tmp_path, "--config", tmp_path / "settings.toml") as service:
-        assert "took over 0.01 s" in send(service, pyramid[1:], "failed")["reason"]
+    with Service(tmp_path, model="phantom", analysis_timeout_seconds=0.01) as service:
+        assert "took over 0.01 s" in service.send(pyramid[1:], "failed").reason
 
 
 def test_a_port_or_a_data_folder_in_use_is_named(service, tmp_path):
@@ -184,11 +163,12 @@ def test_levels_in_separate_series_are_one_slide_and_the_overlay_is_never_analys
     service, pacs, phantom, tmp_path
 ):
     known = len(service.slides())
-    send(service, save(LAYOUTS["separate-series"](Scan(phantom.read_all())), tmp_path / "slide"))
-    for number, overlay in enumerate(pacs.instances("SM")):
-        overlay.save_as(tmp_path / f"{number}.dcm")
-    assert storescu(service.port, *tmp_path.glob("*.dcm")).returncode == 0
-    assert len(list(service.data.glob("associated/*.dcm"))) == 2
+    service.send(save(LAYOUTS["separate-series"](Scan(phantom.read_all())), tmp_path / "slide"))
+    ours = [one for one in pacs.instances("SM") if one.SeriesNumber == 9004] + pacs.instances("SR")
+    for number, result in enumerate(ours):
+        result.save_as(tmp_path / f"{number}.dcm")
+    assert (len(ours), storescu(service.port, *tmp_path.glob("*.dcm")).returncode) == (3, 0)
+    assert list(service.data.glob("associated/*.dcm")) == []
     assert (len(service.slides()), len(pacs.instances("SR"))) == (known + 1, 1)
 
 
@@ -196,16 +176,17 @@ def test_a_late_part_of_a_sparse_level_is_not_left_out(service, pacs, phantom, t
     scan = Scan(phantom.read_all())
     places = sorted(scan.places())
     parts = save([scan.level(places=places[:9]), scan.level(places=places[9:])], tmp_path / "slide")
-    results = Spool(service.data).results(send(service, parts[:1])["id"]) / "findings.json"
+    results = service.ledger.spool.folder(service.send(parts[:1]).id) / "results/findings.json"
     before = json.loads(results.read_text())["tiles"]["kept"]
-    send(service, parts[1:])
+    service.send(parts[1:])
     assert json.loads(results.read_text())["tiles"]["kept"] > 2 * before
 
 
 def test_instances_that_disagree_about_the_patient_are_held(service, pacs, pyramid, tmp_path):
     files = rescan(pyramid, tmp_path)
     edited(files[1:2], tmp_path, PatientID="another")
-    assert "held, not analysed" in send(service, files, "failed")["reason"]
+    assert "held, not analysed" in service.send(files, "failed").reason
+    wait_for(lambda: len(pacs.instances("SM")) == len(files))
     assert pacs.instances("SR") == []
 
 
@@ -218,10 +199,11 @@ def test_each_destination_gets_its_own_results_and_a_refused_type_is_noted(pacs,
         "PresentationContext2 = ParametricMapStorage\\Plain\n"
         "[[Profiles]]\n[Only]\nPresentationContexts = Some\n"
     )
-    (tmp_path / "settings.toml").write_text(
-        f'[destinations.archive]\naddress = "ANY@127.0.0.1:{port}"\n'
-        'results = ["annotations", "parametric-map", "report"]'
-    )
+    only = {
+        "address": f"ANY@127.0.0.1:{port}",
+        "results": ["annotations", "parametric-map", "report"],
+        "forward_source": False,
+    }
     archive = [
         program("storescp"),
         "-xf",
@@ -231,17 +213,12 @@ def test_each_destination_gets_its_own_results_and_a_refused_type_is_noted(pacs,
         received,
         str(port),
     ]
-    options = "--config", tmp_path / "settings.toml", "--model", "phantom", "--pacs", pacs.address
-    with started(archive, port), Service(tmp_path, *options) as service:
+    settings = {"model": "phantom", "pacs": pacs.address, "destinations": {"archive": only}}
+    with started(archive, port), Service(tmp_path, **settings) as service:
         assert (
             "refused 1 of 4 instances: it does not accept Microscopy Bulk"
-            in send(service, pyramid)["reason"]
+            in service.send(pyramid).reason
         )
     classes = sorted(pydicom.dcmread(file).SOPClassUID.name for file in received.iterdir())
     assert classes == ["Comprehensive 3D SR Storage", *["Parametric Map Storage"] * 2]
-    assert [len(pacs.instances(modality)) for modality in ("SEG", "SM", "SR", "ANN")] == [
-        8,
-        2,
-        1,
-        0,
-    ]
+    assert [len(pacs.instances(modality)) for modality in ("SEG", "SR", "ANN")] == [8, 1, 0]

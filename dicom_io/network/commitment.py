@@ -1,0 +1,114 @@
+"""Storage commitment, in both roles."""
+
+import threading
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, Protocol
+
+from pydicom import Dataset
+from pynetdicom import build_role, evt
+from pynetdicom.association import Association
+from pynetdicom.events import Event
+
+from slidelane.dicom_io.core.datasets import dataset
+from slidelane.dicom_io.core.syntaxes import NATIVE
+from slidelane.dicom_io.network.association import Call
+
+PUSH_MODEL, _PUSH_MODEL_INSTANCE = "1.2.840.10008.1.20.1", "1.2.840.10008.1.20.1.1"
+PROCESSING_FAILURE, NO_SUCH_INSTANCE, CLASS_CONFLICT = 0x0110, 0x0112, 0x0119
+_INVALID_ARGUMENT, _REQUEST = 0x0115, 1
+_SAME_ASSOCIATION_SECONDS = 0.5
+
+
+class Request(NamedTuple):
+    transaction: str
+    classes: Mapping[str, str]
+    """The SOP class for each instance's UID."""
+
+
+class Notary(Protocol):
+    def requested(self, request: Request, association: Association) -> None:
+        """A scanner asks us. Keep the request safely, or raise."""
+
+    def reported(self, transaction: str, committed: set[str]) -> None:
+        """A PACS answers us."""
+
+
+def handlers(notary: Notary) -> list[Any]:
+    return [
+        (evt.EVT_N_ACTION, _on_request, [notary]),
+        (evt.EVT_N_EVENT_REPORT, _on_report, [notary.reported]),
+    ]
+
+
+def ask(call: Call, request: Request, reported: Callable[[str, set[str]], None]) -> None:
+    """The report comes on this association if it comes at once, or else to our listener."""
+    answered = threading.Event()
+    own = [
+        (evt.EVT_N_EVENT_REPORT, _on_report, [reported]),
+        (evt.EVT_DIMSE_SENT, lambda event: _note_answer(event, answered)),
+    ]
+    action = dataset(
+        TransactionUID=request.transaction,
+        ReferencedSOPSequence=[_item(*one) for one in request.classes.items()],
+    )
+    with call.open([(PUSH_MODEL, NATIVE)], handlers=own) as association:
+        status, _ = association.send_n_action(action, _REQUEST, PUSH_MODEL, _PUSH_MODEL_INSTANCE)
+        call.require_success(status, "storage commitment request")
+        answered.wait(_SAME_ASSOCIATION_SECONDS)
+
+
+def report_on(association: Association, request: Request, failures: Mapping[str, int]) -> bool:
+    """Whether the scanner took the report. `failures` has a reason for each UID that failed."""
+    report = dataset(TransactionUID=request.transaction)
+    if kept := [_item(*one) for one in request.classes.items() if one[0] not in failures]:
+        report.ReferencedSOPSequence = kept
+    if failures:
+        report.FailedSOPSequence = [
+            _item(uid, request.classes[uid], FailureReason=code) for uid, code in failures.items()
+        ]
+    try:
+        status, _ = association.send_n_event_report(
+            report, 2 if failures else 1, PUSH_MODEL, _PUSH_MODEL_INSTANCE
+        )
+    except RuntimeError:
+        # The scanner hung up meanwhile.
+        return False
+    return "Status" in status
+
+
+def report_to(call: Call, request: Request, failures: Mapping[str, int]) -> bool:
+    with call.open([(PUSH_MODEL, NATIVE)], [build_role(PUSH_MODEL, scp_role=True)]) as association:
+        return report_on(association, request, failures)
+
+
+def _item(uid: str, sop_class: str, **more: int) -> Dataset:
+    return dataset(ReferencedSOPClassUID=sop_class, ReferencedSOPInstanceUID=uid, **more)
+
+
+def _classes(items: list[Dataset] | None) -> dict[str, str]:
+    return {
+        str(item.ReferencedSOPInstanceUID): str(item.ReferencedSOPClassUID) for item in items or ()
+    }
+
+
+def _on_request(event: Event, notary: Notary) -> tuple[int, None]:
+    action = event.action_information
+    classes = _classes(action.get("ReferencedSOPSequence"))
+    if event.action_type != _REQUEST or not classes or not action.get("TransactionUID"):
+        return _INVALID_ARGUMENT, None
+    notary.requested(Request(str(action.TransactionUID), classes), event.assoc)
+    return 0, None
+
+
+def _on_report(event: Event, reported: Callable[[str, set[str]], None]) -> tuple[int, None]:
+    report = event.event_information
+    committed, failed = (
+        set(_classes(report.get(key))) for key in ("ReferencedSOPSequence", "FailedSOPSequence")
+    )
+    reported(str(report.TransactionUID), committed - failed)
+    return 0, None
+
+
+def _note_answer(event: Event, answered: threading.Event) -> None:
+    if type(event.message).__name__ == "N_EVENT_REPORT_RSP":
+        answered.set()

@@ -1,0 +1,84 @@
+"""A PACS by C-STORE, C-FIND, and C-GET or C-MOVE."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydicom import Dataset
+from pydicom.uid import VLWholeSlideMicroscopyImageStorage as WSI
+from pynetdicom import build_role, evt
+
+from slidelane.dicom_io.core.datasets import dataset
+from slidelane.dicom_io.core.errors import NetworkError
+from slidelane.dicom_io.core.syntaxes import NATIVE, READABLE
+from slidelane.dicom_io.network import internals
+from slidelane.dicom_io.network.archive import MAX_MATCHES, QueryLevel, Reference
+from slidelane.dicom_io.network.association import STALL_SECONDS, Call
+from slidelane.dicom_io.network.inbox import Inbox, Visit, visiting
+from slidelane.dicom_io.network.listener import store
+from slidelane.dicom_io.network.sender import send_files
+
+_FIND, _MOVE, _GET = (f"1.2.840.10008.5.1.4.1.2.2.{number}" for number in (1, 2, 3))
+# The answer comes only after the instance, which can be gigabytes.
+_FETCH_SECONDS = 3600
+
+
+@dataclass(frozen=True)
+class DimseArchive:
+    call: Call
+    by_move: bool = False
+
+    def echo(self) -> None:
+        self.call.echo()
+
+    def send(self, paths: Sequence[Path], unaltered: bool = False) -> None:
+        send_files(paths, self.call, unaltered=unaltered)
+
+    def find(self, level: QueryLevel, **keys: str) -> list[Dataset]:
+        query, matches = dataset(QueryRetrieveLevel=level, **keys), []
+        if not all(value.isascii() for value in keys.values()):
+            query.SpecificCharacterSet = "ISO_IR 192"
+        with self.call.open([(_FIND, NATIVE)]) as association:
+            for status, match in association.send_c_find(query, _FIND):
+                self.call.require_success(status, "query")
+                matches += [match] if match else []
+                if len(matches) > MAX_MATCHES:
+                    raise NetworkError(f"{self.call.peer} gave over {MAX_MATCHES:,} matches")
+        return matches
+
+    def fetch(self, reference: Reference, inbox: Inbox) -> None:
+        wanted = dataset(
+            QueryRetrieveLevel="IMAGE",
+            StudyInstanceUID=reference.study_uid,
+            SeriesInstanceUID=reference.series_uid,
+            SOPInstanceUID=reference.uid,
+        )
+        if self.by_move:
+            self._move(wanted)
+        else:
+            self._get(wanted, inbox)
+
+    def _move(self, wanted: Dataset) -> None:
+        """The PACS calls our listener."""
+        with self.call.open([(_MOVE, NATIVE)]) as association:
+            association.dimse_timeout = _FETCH_SECONDS
+            for status, _ in association.send_c_move(wanted, self.call.calling_ae, _MOVE):
+                self.call.require_success(status, "C-MOVE")
+
+    def _get(self, wanted: Dataset, inbox: Inbox) -> None:
+        peer = self.call.peer
+        offers = [(_GET, NATIVE), *((WSI, [syntax]) for syntax in READABLE)]
+        with visiting(
+            inbox, Visit(peer.ae_title, self.call.calling_ae, peer.host, "C-GET")
+        ) as visit:
+            handlers = [(evt.EVT_C_STORE, store, [inbox, visit])]
+            with self.call.open(offers, [build_role(WSI, scp_role=True)], handlers) as association:
+                if not any(one.abstract_syntax == _GET for one in association.accepted_contexts):
+                    raise NetworkError(f'{peer} has no C-GET; set retrieve = "move"')
+                association.dimse_timeout = _FETCH_SECONDS
+                internals.receive_into(association, inbox, STALL_SECONDS)
+                try:
+                    for status, _ in association.send_c_get(wanted, _GET):
+                        self.call.require_success(status, "C-GET")
+                finally:
+                    internals.stop_receiving(association)

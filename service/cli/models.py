@@ -1,0 +1,86 @@
+"""Commands that make and measure tissue models."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from slidelane.service.cli.options import MODEL
+
+app = typer.Typer()
+
+Recipe = Annotated[Path, typer.Argument(help="A TOML file, as in config/recipes.")]
+Data = Annotated[
+    Path | None,
+    typer.Option(
+        envvar="SLIDELANE_DATA",
+        help="The folder that the recipe's paths count from.",
+        show_default="the recipe's folder",
+    ),
+]
+
+
+@app.command()
+def train(
+    recipe: Recipe,
+    out: Annotated[
+        Path | None, typer.Option(help="The model's folder.", show_default="the model's name")
+    ] = None,
+    data: Data = None,
+    keep_work: Annotated[
+        bool, typer.Option("--keep-work", help="Keep the checkpoints, so that a rerun reuses them.")
+    ] = False,
+) -> None:
+    """Train a tissue model, and score it out of fold. An interrupted run resumes."""
+    from slidelane.service.commands.train import train_recipe
+
+    train_recipe(recipe, out, data, keep_work)
+
+
+@app.command()
+def tune(
+    recipe: Recipe,
+    mpp: Annotated[list[float] | None, typer.Option(help="A scale to try; repeat it.")] = None,
+    tile_px: Annotated[
+        list[int] | None, typer.Option(help="A tile size to try; repeat it.")
+    ] = None,
+    subtyping: Annotated[bool, typer.Option("--subtyping", help="Tune that task instead.")] = False,
+    out: Annotated[Path, typer.Option(help="Gets tuning.json.")] = Path("tuning"),
+    data: Data = None,
+) -> None:
+    """Train one fold at each scale and tile size, and compare their held-out losses."""
+    from slidelane.service.commands.train import tune_recipe
+
+    task = "subtyping" if subtyping else "segmentation"
+    tune_recipe(recipe, data, task, mpp or (), tile_px or (), out)
+
+
+@app.command()
+def evaluate(
+    recipe: Recipe,
+    model: Annotated[str, MODEL],
+    out: Annotated[Path, typer.Option(help="Gets the JSON and HTML reports.")] = Path("evaluation"),
+    data: Data = None,
+    table: Annotated[
+        Path | None, typer.Option(help="A table to use instead of the recipe's.")
+    ] = None,
+    out_of_fold: Annotated[
+        bool,
+        typer.Option(
+            "--out-of-fold", help="Score each training case with the fold that never saw it."
+        ),
+    ] = False,
+    mosaics: Annotated[
+        int, typer.Option(min=0, max=1000, help="Score this many mosaics of the fields.")
+    ] = 0,
+    shifts: Annotated[
+        bool, typer.Option("--shifts", help="Repeat under shifts of stain, glass, JPEG and scale.")
+    ] = False,
+    card: Annotated[
+        bool, typer.Option("--card", help="Put the figures in the model card.")
+    ] = False,
+) -> None:
+    """Score a model on the recipe's test split. Images that it trained on are refused."""
+    from slidelane.service.commands.train import evaluate_model
+
+    evaluate_model(recipe, model, out, data, table, out_of_fold, mosaics, shifts, card)

@@ -1,0 +1,1 @@
+"""How slides come in: the listener's process, and pulls from a PACS."""

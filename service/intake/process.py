@@ -1,0 +1,77 @@
+"""The listener's process."""
+
+import contextlib
+import time
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from typing import NamedTuple
+
+from pydicom import uid
+
+from slidelane.dicom_io.network.inbox import Sender
+from slidelane.dicom_io.network.listener import listening
+from slidelane.dicom_io.network.peer import Peer
+from slidelane.service.intake.intake import Intake
+from slidelane.service.intake.notary import Notary
+from slidelane.service.repeating import DRAIN_SECONDS, HEARTBEAT_SECONDS, repeating
+from slidelane.service.settings.values import Settings
+from slidelane.service.store.ledger import LISTENER, Ledger
+
+SOP_CLASSES = (
+    uid.VLWholeSlideMicroscopyImageStorage,
+    # A PACS that routes our own results back would otherwise try for ever.
+    uid.SegmentationStorage,
+    uid.Comprehensive3DSRStorage,
+    uid.ParametricMapStorage,
+    uid.MicroscopyBulkSimpleAnnotationsStorage,
+)
+
+
+class Ports(NamedTuple):
+    address: Peer
+    dicomweb_port: int | None
+
+
+def run_listener(parent: Connection, settings: Settings) -> None:
+    """Tell the parent what was bound, and serve until it closes the pipe or dies."""
+    ledger, own = Ledger(settings), settings.listener
+    intake, notary = Intake(ledger, settings), Notary(ledger, own)
+    intake.clear_up()
+    senders = [
+        Sender(one.ae_title, one.address, one.token.get_secret_value() if one.token else "")
+        for one in own.senders
+    ]
+    tls = own.tls.server_context() if own.tls else None
+    wanted, web_port = Peer(own.ae_title, own.host, own.port), None
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(repeating(intake.hold_slides_in_flight, 0.2))
+        stack.enter_context(repeating(_heartbeat(ledger, intake), HEARTBEAT_SECONDS))
+        stack.enter_context(repeating(notary.answer_what_is_decided, 1))
+        if own.dicomweb_port is not None:
+            from slidelane.dicom_io.network.http_server import http_serving
+            from slidelane.dicom_io.network.stow import stow_app
+
+            app = stow_app(own.ae_title, intake, senders, own.stall_seconds)
+            server = http_serving(app, own.host, own.dicomweb_port, tls, DRAIN_SECONDS)
+            web_port = stack.enter_context(server)
+        address = stack.enter_context(
+            listening(
+                wanted, intake, SOP_CLASSES, senders, own.stall_seconds, tls, notary, DRAIN_SECONDS
+            )
+        )
+        parent.send(Ports(address, web_port))
+        parent.poll(None)
+
+
+def _heartbeat(ledger: Ledger, intake: Intake) -> Callable[[], None]:
+    """Workers must know for how long a sender has been able to reach us."""
+    since: float | None = None
+
+    def beat() -> None:
+        nonlocal since
+        earlier, since = since, None
+        now = (earlier or time.time()) if intake.has_room else None
+        ledger.beat(LISTENER, now, {})
+        since = now
+
+    return beat

@@ -1,0 +1,151 @@
+"""Fetching a study's slides from a PACS, with only the levels that their models need."""
+
+import re
+import shutil
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import groupby
+
+import sqlalchemy as sa
+from pydicom import Dataset
+from pydicom.uid import VLWholeSlideMicroscopyImageStorage as WSI
+
+from slidelane.dicom_io.core.errors import NetworkError, SettingsError, SlidelaneError, cause_of
+from slidelane.dicom_io.core.identity import PRODUCT
+from slidelane.dicom_io.network.archive import Archive, Reference
+from slidelane.dicom_io.slides.instance import UID_PATTERN
+from slidelane.service.intake.intake import Intake
+from slidelane.service.routing import route_for
+from slidelane.service.scales import Scales
+from slidelane.service.settings.routes import Route
+from slidelane.service.settings.values import Settings
+from slidelane.service.store.actions import reroute
+from slidelane.service.store.ledger import Ledger, note
+from slidelane.service.store.records import level_files
+from slidelane.service.store.tables import Entry, Pull, Role, State, StoredInstance
+
+_HOLD_SECONDS = 3600
+_ASKED = dict.fromkeys(
+    ("SOPInstanceUID", "SOPClassUID", "NumberOfFrames", "ImageType", "ContainerIdentifier"), ""
+)
+
+
+@dataclass(frozen=True)
+class Pulled:
+    slide_id: str
+    fetched: int
+    offered: int
+
+
+def studies_of(archive: Archive, accession: str) -> list[str]:
+    """The PACS would take * and ? as wildcards, so its matches are checked."""
+    matches = archive.find("STUDY", AccessionNumber=accession, StudyInstanceUID="")
+    return [
+        str(match.StudyInstanceUID)
+        for match in matches
+        if str(match.get("AccessionNumber") or "").strip().casefold() == accession.casefold()
+    ]
+
+
+@dataclass(frozen=True)
+class Puller:
+    settings: Settings
+    ledger: Ledger
+    scales: Scales
+    archive: Archive
+    route: Route | None
+    actor: str
+
+    def pull(self, study: str) -> Iterator[Pulled]:
+        if not re.fullmatch(UID_PATTERN, study):
+            raise SettingsError(f"{study!r} is not a Study Instance UID")
+        keys = dict.fromkeys(("SeriesInstanceUID", "Manufacturer", "ManufacturerModelName"), "")
+        with self._holding(study) as intake:
+            for series in self.archive.find(
+                "SERIES", StudyInstanceUID=study, Modality="SM", **keys
+            ):
+                if not series.get("Manufacturer") == series.get("ManufacturerModelName") == PRODUCT:
+                    for levels in self._scans(study, str(series.SeriesInstanceUID)):
+                        yield from self._pull_scan(levels, intake)
+
+    def _scans(self, study: str, series: str) -> list[list[Dataset]]:
+        scans = defaultdict(list)
+        for one in self.archive.find(
+            "IMAGE", StudyInstanceUID=study, SeriesInstanceUID=series, **_ASKED
+        ):
+            one.StudyInstanceUID, one.SeriesInstanceUID = study, series
+            is_label = {"LABEL", "OVERVIEW", "THUMBNAIL"} & set(one.get("ImageType") or ())
+            if (one.get("SOPClassUID") or WSI) == WSI and not is_label:
+                scans[str(one.get("ContainerIdentifier"))].append(one)
+        return list(scans.values())
+
+    def _pull_scan(self, levels: Sequence[Dataset], intake: Intake) -> list[Pulled]:
+        """From the fewest frames up: few archives can be asked for a level's scale."""
+        fetched: list[str] = []
+        try:
+            for _, equals in groupby(sorted(levels, key=_frames), _frames):
+                for reference in map(Reference.to, equals):
+                    self._hold(reference.study_uid)
+                    self.archive.fetch(reference, intake)
+                    fetched.append(reference.uid)
+                    if not self.ledger.all(
+                        sa.select(StoredInstance.id).filter_by(uid=reference.uid)
+                    ):
+                        raise NetworkError("the PACS reported success, but sent no instance")
+                if (slides := self._slides(fetched)) and all(map(self._has_enough, slides)):
+                    break
+        except BaseException as error:
+            self._mark_broken(self._slides(fetched), error)
+            raise
+        for slide_id in (slides := self._slides(fetched)):
+            with self.ledger.changing(slide_id) as entry:
+                note(entry, "pulled", f"pulled {len(fetched)} of {len(levels)} levels", self.actor)
+                if self.route:
+                    reroute(entry, self.route, self.actor)
+        return [Pulled(slide_id, len(fetched), len(levels)) for slide_id in slides]
+
+    def _slides(self, uids: Sequence[str]) -> list[str]:
+        query = sa.select(StoredInstance.slide_id).filter_by(role=Role.LEVEL).distinct()
+        return self.ledger.all(query.where(StoredInstance.uid.in_(uids)))
+
+    def _has_enough(self, slide_id: str) -> bool:
+        """A slide without a model comes whole, so that it can be routed later."""
+        with self.ledger.reading() as session:
+            entry = session.get_one(Entry, slide_id)
+            files = level_files(entry, self.ledger.spool)
+        routes = self.settings.all_routes
+        route = self.route or route_for(routes, entry.calling_ae, entry.called_ae, files)
+        return bool(route and route.models and self.scales.suffice(files, route.models))
+
+    def _mark_broken(self, slides: Sequence[str], error: BaseException) -> None:
+        """Its coarse levels alone would be reported as "not analysable"."""
+        cause = cause_of(error) if isinstance(error, SlidelaneError | OSError) else "interrupted"
+        for slide_id in slides:
+            with self.ledger.changing(slide_id) as entry:
+                if entry.state == State.RECEIVING:
+                    entry.state, entry.reason = State.FAILED, f"the pull broke off: {cause}"
+                    note(entry, "failed", entry.reason, self.actor)
+
+    def _hold(self, study: str) -> None:
+        with self.ledger.writing() as session:
+            session.merge(Pull(study_uid=study, until=time.time() + _HOLD_SECONDS))
+
+    @contextmanager
+    def _holding(self, study: str) -> Iterator[Intake]:
+        # A listener that starts meanwhile clears only its own transfers.
+        folder = self.ledger.spool.incoming / f"pull-{study}"
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir()
+        try:
+            yield Intake(self.ledger, self.settings, folder)
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+            with self.ledger.writing() as session:
+                session.execute(sa.delete(Pull).filter_by(study_uid=study))
+
+
+def _frames(level: Dataset) -> int:
+    return int(level.get("NumberOfFrames") or 0)

@@ -1,0 +1,1 @@
+"""What lasts: the database and the spool."""

@@ -1,0 +1,1 @@
+"""What a worker does with a slide: route, analyse, deliver, confirm, free."""

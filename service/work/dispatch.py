@@ -1,0 +1,139 @@
+"""Deciding when a slide is whole, which route it takes, and when its analysis starts."""
+
+import logging
+import time
+
+import sqlalchemy as sa
+
+from slidelane.dicom_io.core.errors import SlidelaneError, cause_of
+from slidelane.service.repeating import HEARTBEAT_SECONDS, surviving
+from slidelane.service.routing import route_for
+from slidelane.service.scales import Scales
+from slidelane.service.store.actions import assign
+from slidelane.service.store.ledger import LISTENER, note
+from slidelane.service.store.records import level_files
+from slidelane.service.store.tables import Entry, Heartbeat, Pull, Role, State
+from slidelane.service.work.analysis import Analyst
+from slidelane.service.work.settling import settle
+
+_UNDER_WAY = State.RECEIVING, State.QUEUED, State.ANALYSING
+
+
+class Dispatcher:
+    def __init__(self, analyst: Analyst, scales: Scales) -> None:
+        self._analyst, self._scales = analyst, scales
+        self._ledger, self._settings = analyst.ledger, analyst.settings
+        self._looked_at: dict[str, int] = {}
+
+    def start_due_slides(self) -> None:
+        unwhole = self._ledger.all(sa.select(Entry).filter_by(is_whole=False))
+        reopened = self._ledger.all(
+            sa.select(Entry).filter_by(is_whole=True, state=State.RECEIVING)
+        )
+        pulled = (
+            self._ledger.all(sa.select(Pull.study_uid).where(Pull.until > time.time()))
+            if unwhole
+            else []
+        )
+        for seen in sorted([*unwhole, *reopened], key=lambda one: (-one.priority, one.received_at)):
+            # Whatever is wrong with one slide must not stop the others.
+            with surviving():
+                if seen.is_whole or (seen.study_uid not in pulled and self._is_quiet(seen)):
+                    self._take_as_whole(seen)
+                elif seen.study_uid not in pulled and self._deserves_a_look(seen):
+                    self._start_early(seen)
+        self._looked_at = {entry.id: entry.revision for entry in unwhole}
+
+    def settle_changed_slides(self) -> None:
+        for slide_id in self._ledger.all(
+            sa.select(Entry.id).filter_by(is_unsettled=True).limit(50)
+        ):
+            with surviving(), self._ledger.changing(slide_id) as entry:
+                settle(entry, self._settings)
+
+    def apply_new_settings(self) -> None:
+        """Slides that waited for a route or a destination may now have one."""
+        with self._ledger.writing() as session:
+            waiting = sa.update(Entry).where(Entry.confirmed_at.is_(None)).values(is_unsettled=True)
+            session.execute(waiting.where(Entry.state.in_([State.DELIVERING, State.FAILED])))
+            unrouted = sa.update(Entry).filter_by(state=State.UNROUTED, freed_at=None)
+            session.execute(unrouted.values(is_whole=False, confirmed_at=None))
+
+    def _is_quiet(self, entry: Entry) -> bool:
+        """Silence after a break counts only while the sender could have reached us."""
+        now = time.time()
+        if now < entry.quiet_at or entry.ended_in_order:
+            return now >= entry.quiet_at
+        listener = sa.select(Heartbeat.name).where(
+            Heartbeat.name == LISTENER,
+            Heartbeat.seen_at > now - 3 * HEARTBEAT_SECONDS,
+            Heartbeat.working_since <= now - self._settings.listener.quiet_seconds,
+        )
+        return bool(self._ledger.all(listener))
+
+    def _take_as_whole(self, seen: Entry) -> None:
+        with self._ledger.changing(seen.id) as entry:
+            if (entry.quiet_at, entry.is_whole, entry.state) != (
+                seen.quiet_at,
+                seen.is_whole,
+                seen.state,
+            ):
+                return
+            entry.is_whole = entry.ended_in_order = True
+            if entry.state in (*_UNDER_WAY, State.UNROUTED):
+                self._route(entry)
+            if entry.state == State.RECEIVING:
+                self._analyst.enqueue(entry)
+            settle(entry, self._settings)
+
+    def _route(self, entry: Entry) -> None:
+        was = entry.state
+        try:
+            if not entry.held(Role.LEVEL):
+                reason: str | None = "only label or overview images came"
+            else:
+                reason = None if self._assign_route(entry) else "no route matches it"
+        except SlidelaneError as error:
+            entry.state, entry.job, entry.reason = State.FAILED, None, cause_of(error)
+            note(entry, "failed", f"failed: {error}", level=logging.ERROR)
+            return
+        if reason:
+            entry.state, entry.job, entry.reason = State.UNROUTED, None, reason
+            entry.route, entry.models, entry.destinations = None, [], None
+            if was != State.UNROUTED:
+                note(entry, "unrouted", f"kept as unrouted: {reason}", level=logging.WARNING)
+        elif was == State.UNROUTED:
+            entry.reopen()
+
+    def _assign_route(self, entry: Entry) -> bool:
+        if entry.is_pinned:
+            return True
+        files = level_files(entry, self._ledger.spool)
+        route = route_for(self._settings.all_routes, entry.calling_ae, entry.called_ae, files)
+        if route:
+            if route.name != entry.route:
+                note(entry, "routed", f"takes the route {route.name!r}")
+            assign(entry, route)
+        return bool(route)
+
+    def _deserves_a_look(self, entry: Entry) -> bool:
+        is_new = self._looked_at.get(entry.id) != entry.revision
+        return is_new and entry.state == State.RECEIVING and not entry.analysed_early
+
+    def _start_early(self, seen: Entry) -> None:
+        """Whatever is wrong with the slide gets reported once it is whole."""
+        with self._ledger.reading() as session:
+            files = level_files(session.get_one(Entry, seen.id), self._ledger.spool)
+        try:
+            route = route_for(self._settings.all_routes, seen.calling_ae, seen.called_ae, files)
+            models = seen.models if seen.is_pinned else route.models if route else ()
+            if not models or not self._scales.is_ready_early(files, models[0]):
+                return
+        except (SlidelaneError, OSError):
+            return
+        with self._ledger.changing(seen.id) as entry:
+            is_fresh = entry.state == State.RECEIVING and not any(
+                one.status for one in entry.analyses
+            )
+            if is_fresh and self._assign_route(entry):
+                self._analyst.enqueue(entry)

@@ -1,0 +1,29 @@
+"""A destination that is down is tried with one slide at a time, not with each that waits."""
+
+import logging
+import time
+
+from slidelane.service.store.ledger import Ledger, note
+from slidelane.service.store.tables import Outage
+
+_MAX_PAUSE_SECONDS = 30
+
+
+def went_down(ledger: Ledger, name: str, reason: str) -> None:
+    now = time.time()
+    with ledger.writing() as session:
+        outage = session.get(Outage, name)
+        if not outage or outage.reason != reason:
+            note(
+                session, "unreachable", f"{reason}. Slides for it are kept.", level=logging.WARNING
+            )
+        since = outage.since if outage else now
+        pause = min(1 + (now - since) / 2, _MAX_PAUSE_SECONDS)
+        session.merge(Outage(destination=name, reason=reason, since=since, retry_at=now + pause))
+
+
+def came_up(ledger: Ledger, name: str) -> None:
+    with ledger.writing() as session:
+        if outage := session.get(Outage, name):
+            session.delete(outage)
+            note(session, "reachable", f"the destination {name!r} answers again")

@@ -1,0 +1,140 @@
+"""Confirmation, and what depends on it: a scanner's storage commitment, and retention."""
+
+import tarfile
+import time
+from pathlib import Path
+
+import pydicom
+import pytest
+import requests
+from pydicom.uid import generate_uid
+
+from tests.programs import (
+    Orthanc,
+    Service,
+    free_port,
+    postgresql,
+    program,
+    slidelane,
+    started,
+    wait_for,
+)
+from tests.slides import edited, rescan
+
+FORWARD = [{"name": "all", "models": []}]
+
+
+def dicom_files(service):
+    return list(service.data.rglob("*.dcm"))
+
+
+def test_a_scanner_gets_its_commitment_only_once_the_pacs_has_the_slide(small, tmp_path):
+    pacs, scanner = Orthanc(tmp_path / "pacs"), Orthanc(tmp_path / "scanner", DicomAet="SCANNER")
+    sender = {"ae_title": "SCANNER", "address": "127.0.0.1", "commitment_port": scanner.port}
+    listener = {"port": scanner.caller_port, "senders": [sender]}
+    destinations = {"pacs": {"address": pacs.address, "confirm": "query"}}
+    with (
+        scanner.running(),
+        Service(tmp_path, routes=FORWARD, destinations=destinations, listener=listener) as service,
+    ):
+
+        def report(transaction):
+            return requests.get(f"{scanner.url}/storage-commitment/{transaction}").json()
+
+        scanner.store(small)
+        request = {"Resources": requests.get(f"{scanner.url}/studies").json()}
+        sent = requests.post(
+            f"{scanner.url}/modalities/us/store", json=request | {"StorageCommitment": True}
+        ).json()["StorageCommitmentTransactionUID"]
+        never_sent = {"DicomInstances": [[pydicom.dcmread(small[0]).SOPClassUID, generate_uid()]]}
+        unknown = requests.post(f"{scanner.url}/modalities/us/storage-commitment", json=never_sent)
+        wait_for(lambda: report(unknown.json()["ID"])["Status"] == "Failure")
+        service.wait_for_newest(lambda one: one.reason)
+        time.sleep(1.5)
+        assert report(sent)["Status"] == "Pending"
+        with pacs.running():
+            wait_for(lambda: report(sent)["Status"] == "Success")
+            assert len(report(sent)["Success"]) == len(pacs.instances("SM")) == 3
+
+
+def test_only_what_a_pacs_vouches_for_is_freed(pacs, small, tmp_path):
+    port = free_port()
+    settings = {
+        "pacs": pacs.address,
+        "destinations": {"mute": {"address": f"MUTE@127.0.0.1:{port}"}},
+        "routes": [
+            {"name": "mute", "called_ae": "MUTE", "models": []},
+            {"name": "rest", "models": "phantom", "destinations": "pacs"},
+        ],
+        "listener": {"port": pacs.caller_port},
+        "spool": {"target_free_gb": 1e6},
+    }
+    forgetful = [program("storescp"), "+xa", "--ignore", str(port)]
+    with started(forgetful, port), Service(tmp_path, **settings) as service:
+        service.send(rescan(small, tmp_path / "a"), called="MUTE")
+        one_uid = edited(
+            rescan(small, tmp_path / "b"), tmp_path / "b", SOPInstanceUID=generate_uid()
+        )
+        service.send(one_uid)
+        kept = dicom_files(service)
+        files = rescan(small, tmp_path / "c")
+        freed = service.send(files)
+        service.wait_for_newest(lambda one: one.freed_at)
+        wait_for(lambda: all(one.why_unconfirmed for one in service.slides()[:2]))
+        assert sorted(dicom_files(service)) == sorted(kept)
+        assert "one UID" in service.slides()[1].why_unconfirmed
+        assert (service.ledger.spool.folder(freed.id) / "results/findings.json").exists()
+        assert "were freed" in service.run("jobs", "resend", freed.id).stderr
+
+        # Sent again, it is known, and makes no second set of results.
+        service.send(files)
+        service.wait_for_newest(lambda one: one.freed_at)
+        assert (len(service.slides()), len(pacs.instances("SR"))) == (3, 2)
+        assert service.log.count(f"{freed.id}: analysing with") == 1
+
+
+def test_a_pacs_that_drops_an_instance_gets_it_again(small, tmp_path):
+    (tmp_path / "drop.lua").write_text(
+        "dropped = false\nfunction ReceivedInstanceFilter(dicom, origin)\n"
+        "  local keep = dropped\n  dropped = true\n  return keep\nend\n"
+    )
+    pacs = Orthanc(tmp_path / "pacs", LuaScripts=[str(tmp_path / "drop.lua")])
+    settings = {"routes": FORWARD, "pacs": pacs.address, "listener": {"port": pacs.caller_port}}
+    with pacs.running(), Service(tmp_path, **settings) as service:
+        service.send(small)
+        wait_for(lambda: "lacks 1 of 3 instances, by storage commitment" in service.log)
+        assert not service.slides()[0].confirmed_at
+        service.wait_for_newest(lambda one: one.confirmed_at)
+        assert len(pacs.instances("SM")) == 3
+
+
+@pytest.fixture
+def released(tmp_path):
+    """A data folder that format 1's release wrote, with four phantoms in four states."""
+    with tarfile.open(Path(__file__).with_name("format-1.tar.xz")) as archive:
+        archive.extractall(tmp_path, filter="data")
+    return {file: file.read_bytes() for file in (tmp_path / "data").rglob("*.dcm")}
+
+
+def test_format_1_opens_whole_and_moves_on_to_postgresql(released, pacs, tmp_path):
+    assert "start `serve` to upgrade" in slidelane("jobs", "--data", tmp_path / "data").stderr
+    settings = {"model": "phantom", "pacs": pacs.address}
+    with Service(tmp_path, **settings) as service:
+        before = service.wait_for_states("delivered", "failed", "delivered", "delivered")
+        assert [one.status for one in before] == ["lesions-found", None, *["lesions-found"] * 2]
+        assert "damaged frame" in before[1].reason
+        # The first was delivered before, and the third only had to be sent.
+        assert (len(pacs.instances("SR")), service.log.count("analysing with")) == (2, 1)
+    with postgresql() as url:
+        with Service(tmp_path, database=url, **settings) as service:
+            assert [(one.id, one.state, one.analyses) for one in service.slides()] == [
+                (one.id, one.state, one.analyses) for one in before
+            ]
+            assert "Model phantom" in service.run("jobs", "show", before[3].id).stdout
+            assert service.run("jobs", "resend", before[0].id).returncode == 0
+            wait_for(lambda: service.slides()[0].state == "delivered")
+            assert len(pacs.instances("SR")) == 3
+        elsewhere = service.run("worker", "--data", tmp_path / "unmounted")
+        assert "do not belong together" in elsewhere.stderr
+    assert "do not belong together" in slidelane("serve", "--data", service.data).stderr
+    assert all(file.read_bytes() == content for file, content in released.items())

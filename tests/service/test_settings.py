@@ -1,0 +1,164 @@
+import re
+import tomllib
+from pathlib import Path
+
+import pydicom
+import pytest
+
+from slidelane.dicom_io.core.codes import Code
+from slidelane.dicom_io.core.datasets import coded, dataset
+from slidelane.dicom_io.core.errors import SettingsError
+from slidelane.dicom_io.core.validation import keys_of
+from slidelane.service.routing import route_for
+from slidelane.service.settings.loading import load_settings
+from slidelane.service.settings.routes import Route
+from slidelane.service.settings.values import Settings
+from tests.programs import free_port, slidelane
+from tests.slides import edited
+
+ANNOTATED = Path("config/slidelane.toml")
+
+
+def loaded(folder, text, **options):
+    (folder / "settings.toml").write_text(text)
+    return load_settings(folder / "settings.toml", **options)
+
+
+def test_every_setting_is_documented_and_shown_with_its_default(tmp_path):
+    text = re.sub(r"(?m)^# (?=[\w.]+ = |\[)", "", ANNOTATED.read_text())
+    manual = Path("docs/settings.md").read_text()
+    for key in keys_of(Settings):
+        name = key.rpartition(".")[2]
+        assert re.search(rf"\b{name}\b( =|[.\]])", text), key
+        assert re.search(rf"`[\w.\[]*\b{name}\b[\w.\]]*`", manual), key
+    shown, usual = loaded(tmp_path, text), Settings()
+    for table in "spool", "listener":
+        for key, value in getattr(usual, table):
+            assert value in (None, (), getattr(getattr(shown, table), key)), key
+    for key in tomllib.loads(text):
+        if isinstance(getattr(usual, key), int | float | str):
+            assert getattr(shown, key) == getattr(usual, key)
+    assert shown.data == tmp_path / "slidelane-data"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('modle = "x"', "modle: unknown key (did you mean 'model'?)"),
+        ("port = 104", "did you mean 'listener.port'?"),
+        ("[listener]\nAE_Title = 'X'", "listener.AE_Title: unknown key (did you mean 'ae_title'?)"),
+        ("[destinations.a]\nadress = 'A@b:1'", "did you mean 'address'?"),
+        ("[destinations.a]", "destinations.a: give either address"),
+        ("[destinations.a]\nurl = 'http://pacs/x'\ntoken = 't'", "must begin with https"),
+        ('[listener]\nhost = "0.0.0.0"', "allowed senders"),
+        (
+            "[listener]\nhost='::'\ndicomweb_port=1\nsenders=[{ae_title='A', address='::1'}]",
+            "needs tls",
+        ),
+        (
+            "pacs='A@b:1'\nroutes=[{name='a', models=[], destinations='pcas'}]",
+            "routes.0.destinations: there is no destination 'pcas' (did you mean 'pacs'?)",
+        ),
+        (
+            "routes=[{name='a', models=[], attributes={StudyDescripton='x'}}]",
+            "did you mean 'StudyDescription'?",
+        ),
+        ("routes=[{name='a', models=[]}, {name='b', models=[]}]", "routes.0: it takes every slide"),
+        ("routes=[{name='a', models=[], site='x'}, {name='a', models=[]}]", "also called 'a'"),
+    ],
+)
+def test_a_mistake_is_reported_with_its_key(tmp_path, text, message):
+    with pytest.raises(SettingsError, match=re.escape(message)):
+        loaded(tmp_path, text)
+
+
+def test_secrets_come_from_the_environment_and_are_never_shown(tmp_path, monkeypatch):
+    monkeypatch.setenv("SLIDELANE__DATABASE", "postgresql://lab:hidden@db/lab")
+    monkeypatch.setenv("SLIDELANE__DESTINATIONS__MAIN_PACS__TOKEN", "hidden")
+    monkeypatch.setenv("SLIDELANE__LISTENER__SENDERS__SCANNER1__TOKEN", "hidden" * 3)
+    text = (
+        '[destinations.Main-PACS]\nurl = "https://pacs/web"\n'
+        '[[listener.senders]]\nae_title = "SCANNER1"\naddress = "127.0.0.1"'
+    )
+    settings = loaded(tmp_path, text)
+    assert settings.destinations["Main-PACS"].token.get_secret_value() == "hidden"
+    assert settings.listener.senders[0].token.get_secret_value() == "hidden" * 3
+    assert "hidden" not in repr(settings)
+    monkeypatch.setenv("SLIDELANE__LISTENER__SENDERS__OTHER__TOKEN", "x")
+    with pytest.raises(SettingsError, match="OTHER__TOKEN names nothing"):
+        loaded(tmp_path, text)
+
+
+def test_the_model_option_is_one_route_for_every_slide(tmp_path):
+    text = "routes=[{name='a', models='./own', site='x'}]"
+    assert loaded(tmp_path, text).models == [str(tmp_path / "own")]
+    assert loaded(tmp_path, text, model="breast").models == ["breast"]
+
+
+@pytest.fixture(scope="module")
+def stained_colon(small, tmp_path_factory):
+    def describe(header):
+        def step(name, value):
+            item = dataset(
+                ConceptNameCodeSequence=[coded(name)], ConceptCodeSequence=[coded(value)]
+            )
+            return dataset(SpecimenPreparationStepContentItemSequence=[item])
+
+        specimen = header.SpecimenDescriptionSequence[0]
+        specimen.PrimaryAnatomicStructureSequence = [coded(Code("71854001", "SCT", "Colon"))]
+        specimen.SpecimenPreparationSequence = [
+            step(Code("430864009", "SCT", "Tissue Fixative"), Code("431510009", "SCT", "Formalin")),
+            step(Code("424361007", "SCT", "Using substance"), Code("36879007", "SCT", "Eosin")),
+        ]
+        header.private_block(0x0009, "LAB", create=True).add_new(1, "LO", "urgent")
+
+    folder = tmp_path_factory.mktemp("colon")
+    return edited(small[-1:], folder, describe, StudyDescription="Biopsy [left]")
+
+
+@pytest.mark.parametrize(
+    ("conditions", "matches"),
+    [
+        ({"calling_ae": ["other", "scan*"], "called_ae": "LANE?"}, True),
+        ({"calling_ae": "SCAN"}, False),
+        ({"site": 71854001, "stain": "36879007"}, True),
+        ({"site": "colon", "stain": "*eosin*"}, True),
+        ({"site": "colon", "called_ae": "OTHER"}, False),
+        ({"stain": "Formalin"}, False),
+        ({"attributes": {"StudyDescription": "biopsy [left]", "ImageType": "VOLUME"}}, True),
+        ({"attributes": {"(0009,1001)": "URGENT", "Rows": 256}}, True),
+        ({"attributes": {"SpecimenDescriptionSequence": {"SpecimenUID": "2.25.*"}}}, True),
+        ({"attributes": {"InstitutionName": "?*"}}, False),
+        ({"attributes": {"InstitutionName": ""}}, True),
+    ],
+)
+def test_routes_match(stained_colon, conditions, matches):
+    assert pydicom.dcmread(stained_colon[0]).Rows == 256
+    routes = [Route(name="first", models=[], **conditions), Route(name="rest", models=[])]
+    chosen = route_for(routes, "SCANNER1", "LANE2", stained_colon)
+    assert chosen.name == ("first" if matches else "rest")
+
+
+def test_check_tries_everything_and_names_what_fails(shared_pacs, tmp_path):
+    (tmp_path / "settings.toml").write_text(
+        f'pacs = "{shared_pacs.address}"\n'
+        'routes = [{name = "all", models = ["phantom", "brest"]}]\n'
+        f'destinations.web.url = "{shared_pacs.url}/dicom-web"\n'
+        f'destinations.down.address = "DOWN@127.0.0.1:{free_port()}"\n'
+    )
+    run = slidelane("check", "--config", "settings.toml", cwd=tmp_path)
+    lines = [re.sub(r"\s+", " ", line.partition(":")[0]) for line in run.stdout.splitlines()]
+    assert (run.returncode, sorted(lines)) == (
+        1,
+        [
+            "FAILED destination down",
+            "FAILED model brest",
+            "ok data folder",
+            "ok destination pacs",
+            "ok destination web",
+            "ok model phantom",
+            "ok settings",
+        ],
+    )
+    assert "did you mean 'breast'" in run.stdout
+    assert [one.name for one in tmp_path.iterdir()] == ["settings.toml"]

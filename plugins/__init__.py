@@ -1,46 +1,81 @@
 """The public API, for vendors and notebooks. Importing it does not import TensorFlow."""
 
-from slidelane.dicom_io.core.errors import SlidelaneError
-from slidelane.dicom_io.core.findings import Findings, Lesion, Status
-from slidelane.dicom_io.slides.opening import open_slides
+from slidelane.dicom_io.core.codes import Code
+from slidelane.dicom_io.core.errors import NotAnalysableError, SlidelaneError
+from slidelane.dicom_io.core.findings import Findings, Lesion, Observation, Status, TumourMap
+from slidelane.dicom_io.core.geometry import Box, Floats, Mask, Pixels, Size, Spacing
+from slidelane.dicom_io.results.picture import picture
+from slidelane.dicom_io.slides.opening import open_slide, open_slides
+from slidelane.dicom_io.slides.raster import Raster
+from slidelane.dicom_io.slides.slide import Level, Slide
 from slidelane.plugins.hookspecs import hookimpl
 from slidelane.plugins.kinds import (
     Architecture,
     Combiner,
+    Measurable,
+    Measurer,
+    Rescaled,
     Rescaler,
     Screen,
     Segmenter,
     Sifter,
+    Stage,
     Stain,
     SubtypeEvidence,
     SubtypeRule,
 )
 from slidelane.plugins.model import TissueModel, load_model
+from slidelane.plugins.offers import API_VERSION, models_in
 from slidelane.plugins.output import write_results
 from slidelane.plugins.pipeline import analyse
 from slidelane.plugins.tiles import Block
 from slidelane.plugins.tissue import Overview
+from slidelane.plugins.vendors.conformance import check_plugin
+from slidelane.plugins.vendors.recipes import check_recipe
 
 __all__ = [
+    "API_VERSION",
     "Architecture",
     "Block",
+    "Box",
+    "Code",
     "Combiner",
     "Findings",
+    "Floats",
     "Lesion",
+    "Level",
+    "Mask",
+    "Measurable",
+    "Measurer",
+    "NotAnalysableError",
+    "Observation",
     "Overview",
+    "Pixels",
+    "Raster",
+    "Rescaled",
     "Rescaler",
     "Screen",
     "Segmenter",
     "Sifter",
+    "Size",
+    "Slide",
     "SlidelaneError",
+    "Spacing",
+    "Stage",
     "Stain",
     "Status",
     "SubtypeEvidence",
     "SubtypeRule",
     "TissueModel",
+    "TumourMap",
     "analyse",
+    "check_plugin",
+    "check_recipe",
     "hookimpl",
     "load_model",
+    "models_in",
+    "open_slide",
     "open_slides",
+    "picture",
     "write_results",
 ]

@@ -12,6 +12,7 @@ from slidelane.plugins import models
 from slidelane.plugins.hookspecs import ResultWriter, hookimpl
 from slidelane.plugins.kinds import Architecture, Stage
 from slidelane.plugins.networks.five_layer import FiveLayer
+from slidelane.plugins.networks.onnx import Onnx
 from slidelane.plugins.networks.pretrained import EfficientNet, MobileNet, ResNet50, UNet
 from slidelane.plugins.offers import models_in
 from slidelane.plugins.stages import combine, rescale, screen, segment, sift, stain, subtype
@@ -41,7 +42,7 @@ def slidelane_stages() -> list[type[Stage]]:
 
 @hookimpl
 def slidelane_architectures() -> list[type[Architecture]]:
-    return [FiveLayer, EfficientNet, ResNet50, MobileNet, UNet]
+    return [FiveLayer, EfficientNet, ResNet50, MobileNet, UNet, Onnx]
 
 
 @hookimpl

@@ -1,7 +1,7 @@
 """A manifest's method, with its stages looked up: all that turns pixels into tile scores."""
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -10,8 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from slidelane.dicom_io.core.errors import ModelError
-from slidelane.dicom_io.core.geometry import Box, Mask, white_pixels
+from slidelane.dicom_io.core.geometry import Box, Floats, Mask, Pixels, white_pixels
 from slidelane.dicom_io.slides.slide import Level, Slide
+from slidelane.plugins.guards import blaming, require, require_array, require_probabilities
 from slidelane.plugins.kinds import (
     Architecture,
     Network,
@@ -24,7 +25,6 @@ from slidelane.plugins.kinds import (
     Transform,
 )
 from slidelane.plugins.manifest import Choice, Method
-from slidelane.plugins.networks.weights import check_weights, load_weights
 from slidelane.plugins.registry import Registry
 from slidelane.plugins.tiles import Block, Tiling
 from slidelane.plugins.tissue import Overview
@@ -40,10 +40,13 @@ class Preprocessing(NamedTuple):
         """The tiles to score, and those ruled out. A tile that is unfit to judge is neither."""
         fit, ruled_out = candidates.copy(), np.zeros_like(candidates)
         for sifter in self.sifters:
+            with blaming(sifter):
+                keep = sifter.keep(block)
+            require_array(sifter, keep, candidates.shape, np.bool_)
             if sifter.rules_out:
-                ruled_out |= ~sifter.keep(block)
+                ruled_out |= ~keep
             else:
-                fit &= sifter.keep(block)
+                fit &= keep
         return fit & ~ruled_out, fit & ruled_out
 
 
@@ -61,29 +64,63 @@ class TileClassifier:
         )
         self.tiling = _tiling(self.architecture, method)
         for fold in method.folds:
-            check_weights(folder, fold)
+            fold.check(folder)
 
     def choose_level(self, slide: Slide) -> Level:
         """Stages never see patient data, so the levels come without their headers."""
         bare = Slide(tuple(replace(level, headers=()) for level in slide.levels))
-        return self.rescale.choose_level(bare, self.method.mpp)
+        with blaming(self.rescale):
+            level = self.rescale.choose_level(bare, self.method.mpp)
+        is_fit = any(level is one for one in bare.levels) and level.spacing
+        require(self.rescale, is_fit, "chose something other than a level with a scale")
+        return level
 
-    def open(self, slide: Slide) -> AbstractContextManager[Rescaled]:
+    @contextmanager
+    def open(self, slide: Slide) -> Iterator[Rescaled]:
         """The slide at this method's scale."""
-        return self.rescale.open(self.choose_level(slide), self.method.mpp)
+        level = self.choose_level(slide)
+        with ExitStack() as stack:
+            with blaming(self.rescale):
+                raster, spacing = stack.enter_context(self.rescale.open(level, self.method.mpp))
+                # Any other extent would misplace every outline.
+                extent = np.multiply(level.size, np.array(level.spacing)) / spacing
+                covers = np.abs(extent - raster.size).max() <= 2
+            require(self.rescale, covers, "gave a size and a scale that do not cover the slide")
+            yield Rescaled(raster, spacing)
 
     def fit(self, overview: Overview) -> Preprocessing:
         """Without labels, so it is alike in training and inference."""
-        normalise = self.stain.fit(overview)
-        pixels = normalise(overview.pixels)
-        return Preprocessing(normalise, [sifter.fit(pixels) for sifter in self.sifters])
+        with blaming(self.stain):
+            transform = self.stain.fit(overview)
+
+        def normalise(pixels: Pixels) -> Pixels:
+            with blaming(self.stain):
+                normalised = transform(pixels)
+            require_array(self.stain, normalised, pixels.shape, np.uint8)
+            return normalised
+
+        pixels, sifters = normalise(overview.pixels), []
+        for sifter in self.sifters:
+            with blaming(sifter):
+                sifters.append(sifter.fit(pixels))
+        return Preprocessing(normalise, sifters)
+
+    def score(self, block: Block, keep: Mask) -> Floats:
+        """scores[fold, y, x, output], 0 where a tile is not kept."""
+        scorer = self._scorer
+        with blaming(self.segment):
+            scores = scorer(block, keep)
+        shape = (len(self.method.folds), *keep.shape, self.outputs)
+        require_array(self.segment, scores, shape, np.floating)
+        scores = np.where(keep[..., None], scores, 0)
+        require_probabilities(self.segment, scores)
+        return scores
 
     def warm(self) -> None:
         """Load and compile the networks, if that is not done yet."""
-        if "scorer" in vars(self):
-            return
-        blank = white_pixels(self.tiling.pixels_under(Box(0, 0, 1, 1)).size)
-        self.scorer(Block(blank, self.tiling), np.ones((1, 1), bool))
+        if "_scorer" not in vars(self):
+            blank = white_pixels(self.tiling.pixels_under(Box(0, 0, 1, 1)).size)
+            self.score(Block(blank, self.tiling), np.ones((1, 1), bool))
 
     def new_network(self) -> Network:
         return self.architecture.build(self.method.tile_px, self.outputs)
@@ -92,11 +129,14 @@ class TileClassifier:
     def networks(self) -> list[Network]:
         """One for each fold. The first use imports Keras."""
         paths = [self.folder / fold.file for fold in self.method.folds]
-        return [load_weights(self.new_network(), path) for path in paths]
+        with blaming(self.architecture):
+            return [self.architecture.load(one, self.method.tile_px, self.outputs) for one in paths]
 
     @cached_property
-    def scorer(self) -> Scorer:
-        return self.segment.prepare(self.networks, self.tiling.stride_px)
+    def _scorer(self) -> Scorer:
+        networks = self.networks
+        with blaming(self.segment):
+            return self.segment.prepare(networks, self.tiling.stride_px)
 
 
 def _tiling(architecture: Architecture, method: Method) -> Tiling:

@@ -3,12 +3,15 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
+from slidelane.dicom_io.core.findings import Lesion, Observation, TumourMap
 from slidelane.dicom_io.core.geometry import Floats, Mask, Pixels, Spacing
 from slidelane.dicom_io.core.validation import Strict
 from slidelane.dicom_io.slides.raster import Raster
 from slidelane.dicom_io.slides.slide import Level, Slide
+from slidelane.plugins.networks.weights import load_weights
 from slidelane.plugins.tiles import Block, Tiling
 from slidelane.plugins.tissue import Overview
 
@@ -27,6 +30,16 @@ class SubtypeEvidence(NamedTuple):
     cell_area_mm2: float
     boundaries: Floats
     """The subtype whose probability is highest relative to its boundary wins."""
+
+
+class Measurable(NamedTuple):
+    tumour: TumourMap
+    lesions: Sequence[Lesion]
+    tissue: Mask
+    """On the cells of `tumour`."""
+    raster: Raster
+    """The slide at the segmentation's scale, as it was scanned."""
+    spacing: Spacing
 
 
 class Stage(Strict):
@@ -123,6 +136,15 @@ class SubtypeRule(Stage):
         """The subtype's index, and the probabilities of all subtypes."""
 
 
+class Measurer(Stage):
+    """Adds coded findings and measurements to the report."""
+
+    kind = "measure"
+
+    @abstractmethod
+    def measure(self, slide: Measurable) -> Iterable[Observation]: ...
+
+
 class Architecture(Stage):
     kind = "architecture"
     segment: ClassVar[str] = "tile-by-tile"
@@ -141,6 +163,10 @@ class Architecture(Stage):
     @abstractmethod
     def build(self, tile_px: int, outputs: int = 1) -> Network:
         """An untrained network: one sigmoid, or a softmax over several outputs."""
+
+    def load(self, path: Path, tile_px: int, outputs: int) -> Network:
+        """A trained network from a fold's file."""
+        return load_weights(self.build(tile_px, outputs), path)
 
     def start_training(self, network: Network) -> Network:
         """Set any pretrained weights, and give the model to fit: the network or a part of it.

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from slidelane.dicom_io.core.codes import Code, private_code
 from slidelane.dicom_io.core.errors import ModelError
+from slidelane.dicom_io.core.files import sha256_of
 from slidelane.dicom_io.core.validation import Strict, checked, read_toml
 from slidelane.plugins.kinds import Stage
 
@@ -50,6 +51,17 @@ class Concept(Strict):
 class Fold(Strict):
     file: Name
     sha256: str
+
+    @classmethod
+    def of(cls, path: Path) -> Self:
+        return cls(file=path.name, sha256=sha256_of(path))
+
+    def check(self, folder: Path) -> None:
+        path = folder / self.file
+        if not path.is_file():
+            raise ModelError(f"the weights {path} are missing")
+        if sha256_of(path) != self.sha256:
+            raise ModelError(f"the weights {path} do not match their checksum in the manifest")
 
 
 class Method(Strict):
@@ -152,6 +164,7 @@ class Description(Strict):
     screen: Choice = Choice(name="familiar")
     subtyping: Subtyping | None = None
     size_classes: tuple[SizeClass, ...] = ()
+    measures: tuple[Choice, ...] = ()
 
 
 class Manifest(Description):

@@ -2,13 +2,16 @@
 
 from pathlib import Path
 
+from slidelane.dicom_io.core.errors import SettingsError
 from slidelane.dicom_io.core.findings import ModelIdentity
 from slidelane.dicom_io.slides.slide import Level, Slide
 from slidelane.plugins.classifier import TileClassifier
-from slidelane.plugins.kinds import Combiner, Screen
-from slidelane.plugins.manifest import Manifest, read_manifest
+from slidelane.plugins.kinds import Combiner, Measurer, Screen
+from slidelane.plugins.manifest import MANIFEST, Manifest, read_manifest
 from slidelane.plugins.registry import Registry, installed
 from slidelane.plugins.subtyping import Subtyper
+
+CARD = "MODEL_CARD.md"
 
 
 class TissueModel:
@@ -21,6 +24,7 @@ class TissueModel:
         self.segmentation = TileClassifier(manifest.segmentation, folder, registry)
         self.combine = registry.stage(Combiner, manifest.segmentation.combine)
         self.screen = registry.stage(Screen, manifest.screen)
+        self.measurers = [registry.stage(Measurer, choice) for choice in manifest.measures]
         self.subtyper = (
             Subtyper(manifest.subtyping, folder, registry) if manifest.subtyping else None
         )
@@ -53,3 +57,8 @@ def load_model(name_or_folder: str | Path, registry: Registry | None = None) -> 
     registry = registry or installed()
     folder = registry.model_folder(name_or_folder)
     return TissueModel(read_manifest(folder), folder, registry)
+
+
+def require_room_for_model(out: Path) -> None:
+    if out.exists() and not (out / MANIFEST).exists() and any(out.iterdir()):
+        raise SettingsError(f"{out} holds other files than a model; choose another --out")

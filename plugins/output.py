@@ -8,22 +8,26 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from pydicom import dcmread
+
 from slidelane.dicom_io.core.files import staged_folder
 from slidelane.dicom_io.core.findings import Findings
 from slidelane.dicom_io.core.parallel import in_parallel
 from slidelane.dicom_io.results.source import completed
 from slidelane.dicom_io.slides.slide import Slide
+from slidelane.plugins.guards import blaming, require
 from slidelane.plugins.registry import Registry, installed
 
 FINDINGS = "findings.json"
 DEFAULT_RESULTS = ("mask", "probability", "overlay", "report")
+_IDENTITY = ["StudyInstanceUID", "PatientID", "SOPClassUID", "SeriesInstanceUID", "SOPInstanceUID"]
 _ALWAYS = ("picture", "geojson")
 
 
 def write_results(
     slide: Slide,
     findings: Findings,
-    folder: Path,
+    folder: Path | str,
     results: Sequence[str] = DEFAULT_RESULTS,
     registry: Registry | None = None,
 ) -> Findings:
@@ -34,14 +38,19 @@ def write_results(
     started = time.perf_counter()
     slide = completed(slide)
     writers = {name: (registry or installed()).writer(name) for name in (*results, *_ALWAYS)}
-    with replacing_results(folder) as scratch:
+    with replacing_results(Path(folder)) as scratch:
 
         def write(name: str) -> list[str]:
             own = Path(tempfile.mkdtemp(dir=scratch))
-            writers[name](slide, findings, own)
-            names = [file.rename(scratch / file.name).name for file in sorted(own.iterdir())]
+            with blaming(culprit := f"the writer {name!r}"):
+                writers[name](slide, findings, own)
+                for file in (written := sorted(own.iterdir())):
+                    _require_sound(file, slide, culprit)
+                    # Unlike a rename, this fails where another writer has taken the name.
+                    (scratch / file.name).touch(exist_ok=False)
+                    file.replace(scratch / file.name)
             own.rmdir()
-            return names
+            return [file.name for file in written]
 
         files = dict(zip(writers, in_parallel(write, writers), strict=True))
         spent = time.perf_counter() - started
@@ -52,6 +61,21 @@ def write_results(
         text = json.dumps(summary, indent=2, ensure_ascii=False)
         (scratch / FINDINGS).write_text(text + "\n", encoding="utf-8")
     return findings
+
+
+def _require_sound(file: Path, slide: Slide, culprit: str) -> None:
+    """What ends in .dcm goes to the PACS."""
+    require(culprit, file.is_file() and file.name != FINDINGS, f"may not write {file.name}")
+    if file.suffix == ".dcm":
+        header, source = (
+            dcmread(file, specific_tags=_IDENTITY, stop_before_pixels=True),
+            slide.levels[0].headers[0],
+        )
+        is_named = header.SOPClassUID and header.SeriesInstanceUID and header.SOPInstanceUID
+        is_new = all(header.SOPInstanceUID not in level.uids for level in slide.levels)
+        require(culprit, is_named and is_new, f"wrote {file.name} without UIDs of its own")
+        is_theirs = all((header.get(key) or "") == (source.get(key) or "") for key in _IDENTITY[:2])
+        require(culprit, is_theirs, f"wrote {file.name} for another study or patient")
 
 
 def result_files(folder: Path) -> dict[str, list[Path]]:

@@ -44,13 +44,13 @@ class Phantom(TiledRaster):
         self._period = int(np.clip(max(size) // 1000, *_TEXTURE_TILES))
         self._textures = _draw_textures(random, self._period * _TILE_PX)
 
-    def slide(self) -> Slide:
+    def slide(self, mpp: float = MPP) -> Slide:
         @contextmanager
         def open_raster() -> Iterator[Raster]:
             yield self
 
         level = NativeLevel(self.size, 1.0, open_raster)
-        return as_pyramid([level], Spacing(MPP, MPP), self._name, self._recipe, datetime.now())
+        return as_pyramid([level], Spacing(mpp, mpp), self._name, self._recipe, datetime.now())
 
     def read_tile(self, column: int, row: int, shrink: int) -> Pixels:
         box = Box(column, row, column + 1, row + 1).times(_TILE_PX)

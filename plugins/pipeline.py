@@ -8,6 +8,7 @@ from slidelane.dicom_io.core.progress import Progress, no_progress
 from slidelane.dicom_io.slides.slide import Slide
 from slidelane.plugins.coverage import shortfall
 from slidelane.plugins.lesions import find_lesions
+from slidelane.plugins.measuring import observe
 from slidelane.plugins.model import TissueModel
 from slidelane.plugins.stages.combine import Max, Min
 from slidelane.plugins.stopwatch import Stopwatch
@@ -57,6 +58,8 @@ def conclude(
     else:
         reason = shortfall(survey.coverage, manifest.coverage)
         status = Status.NOT_ANALYSABLE if reason else Status.NO_LESION_FOUND
+    with clock("measure"):
+        observations = () if reason else tuple(observe(slide, model, survey, tumour, lesions))
     return Findings(
         status=status,
         model=model.identity,
@@ -65,6 +68,7 @@ def conclude(
         tumour=None if reason else tumour,
         subtype=subtype,
         no_subtype_reason=no_subtype_reason,
+        observations=observations,
         coverage=survey.coverage,
         tiles_total=survey.tiles.kept.size,
         tiles_kept=int(survey.tiles.kept.sum()),

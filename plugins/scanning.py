@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from slidelane.dicom_io.core.errors import ModelError
 from slidelane.dicom_io.core.geometry import Box, Floats, Mask, Size
 from slidelane.dicom_io.core.parallel import in_parallel
 from slidelane.dicom_io.core.progress import Progress
@@ -36,8 +35,9 @@ def scan(
     progress: Progress,
 ) -> TileScores:
     """Only the surroundings of the candidate tiles are read."""
-    tiling, scorer = classifier.tiling, classifier.scorer
-    shape = (len(classifier.networks), *candidates.shape, classifier.outputs)
+    classifier.warm()
+    tiling = classifier.tiling
+    shape = (len(classifier.method.folds), *candidates.shape, classifier.outputs)
     found = TileScores(
         np.zeros(shape, np.float32), np.zeros_like(candidates), np.zeros_like(candidates)
     )
@@ -51,11 +51,7 @@ def scan(
         with clock("sift"):
             kept, ruled_out = preprocessing.sift(block, candidates[tiles.slices])
         with clock("segment"):
-            scores = np.where(kept[..., None], scorer(block, kept), 0)
-        # A NaN is below every boundary, so it would pass for "no lesion".
-        if not ((scores >= 0) & (scores <= 1)).all():
-            raise ModelError("the networks gave scores that are not probabilities")
-        found.scores[:, *tiles.slices] = scores
+            found.scores[:, *tiles.slices] = classifier.score(block, kept)
         found.kept[tiles.slices], found.ruled_out[tiles.slices] = kept, ruled_out
 
     blocks = list(_blocks(candidates, min(MAX_BLOCK_TILES, MAX_BLOCK_PX // tiling.stride_px)))

@@ -10,6 +10,7 @@ from slidelane.dicom_io.core.geometry import Mask, Spacing
 from slidelane.dicom_io.core.progress import Progress
 from slidelane.dicom_io.slides.slide import Slide
 from slidelane.plugins.classifier import TileClassifier
+from slidelane.plugins.guards import blaming, require, require_array, require_probabilities
 from slidelane.plugins.kinds import SubtypeEvidence, SubtypeRule
 from slidelane.plugins.manifest import Subtyping
 from slidelane.plugins.registry import Registry
@@ -58,8 +59,12 @@ class Subtyper:
             cell_area_mm2=cell.x_um * cell.y_um / 1e6,
             boundaries=np.array(self.method.boundaries, np.float32),
         )
-        chosen, probabilities = self._rule.decide(evidence)
+        with blaming(self._rule):
+            chosen, probabilities = self._rule.decide(evidence)
         labels = self.method.labels
+        require(self._rule, chosen in range(len(labels)), f"chose {chosen!r}, which is no subtype")
+        require_array(self._rule, probabilities, (len(labels),), np.floating)
+        require_probabilities(self._rule, probabilities.round(4))
         by_label = {
             label: round(float(share), 4)
             for label, share in zip(labels, probabilities, strict=True)

@@ -2,12 +2,15 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from slidelane.dicom_io.core.errors import NotAnalysableError
 from slidelane.dicom_io.core.findings import Coverage
 from slidelane.dicom_io.core.geometry import Floats, Mask, Pixels, Spacing
 from slidelane.dicom_io.core.progress import Progress
 from slidelane.dicom_io.slides.slide import Slide
 from slidelane.plugins.coverage import measure_coverage
+from slidelane.plugins.guards import blaming, require, require_array, require_probabilities
 from slidelane.plugins.kinds import Combiner, Screen
 from slidelane.plugins.model import TissueModel
 from slidelane.plugins.patches import sample_patches
@@ -33,7 +36,10 @@ class Survey:
 
     def probability(self, combiner: Combiner) -> Floats:
         """Each cell's average over its tiles. They overhang tissue, but glass is no tumour."""
-        score = combiner.combine(self.tiles.scores[..., 0])
+        with blaming(combiner):
+            score = combiner.combine(self.tiles.scores[..., 0])
+        require_array(combiner, score, self.tiles.kept.shape, np.floating)
+        require_probabilities(combiner, score[self.tiles.kept])
         return self.tiling.average(score, self.tiles.kept) * self.tissue
 
 
@@ -79,5 +85,8 @@ def require_stained_tissue(overview: Overview) -> None:
 
 
 def require_familiar(screen: Screen, patches: Pixels) -> None:
-    if objection := screen.objection(screen.measure(patches)):
+    with blaming(screen):
+        objection = screen.objection(screen.measure(patches))
+    require(screen, isinstance(objection, str | None), "gave an objection that is not text")
+    if objection:
         raise NotAnalysableError(objection)

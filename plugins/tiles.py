@@ -77,6 +77,12 @@ class Block:
         side, stride = self.tiling.footprint_px, self.tiling.stride_px
         return sliding_window_view(self.pixels, (side, side, 3))[::stride, ::stride, 0]
 
+    def share_per_tile(self, pixels: Mask) -> Floats:
+        """How much of each tile a mask over the block's pixels covers."""
+        stride = self.tiling.stride_px
+        cells = pixels.reshape(len(pixels) // stride, stride, -1, stride).sum(axis=(1, 3))
+        return np.asarray(self.tiling.sum_per_tile(cells) / self.tiling.footprint_px**2, np.float32)
+
     @cached_property
     def histograms(self) -> NDArray[np.int32]:
         """Each tile's grey levels, as counts[y, x, grey]. Each pixel is visited once."""

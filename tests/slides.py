@@ -15,7 +15,6 @@ from pydicom.uid import generate_uid
 from slidelane.dicom_io.core.geometry import Spacing
 from slidelane.dicom_io.slides.conversion import NativeLevel, as_pyramid
 from slidelane.dicom_io.slides.raster import ArrayRaster
-from slidelane.plugins import open_slides
 
 VALIDATED_KINDS = {
     "Segmentation",
@@ -31,11 +30,6 @@ def slide_of(pixels, mpp=4.0):
     spacing = mpp if isinstance(mpp, Spacing) else Spacing(mpp, mpp)
     level = NativeLevel(raster.size, 1.0, raster.open)
     return as_pyramid([level], spacing, "test", generate_uid(), datetime(2024, 5, 6))
-
-
-def open_slide(path, mpp=None):
-    (slide,) = open_slides(path, mpp).values()
-    return slide
 
 
 def edited(files, folder, change=lambda dataset: None, **attributes):

@@ -4,7 +4,7 @@ import hashlib
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,10 +28,21 @@ class Lesion:
     long_axis_mm: float
     probability: float
     """The mean over the lesion's area."""
-    outline_um: PointsUm
+    outline_um: PointsUm = field(repr=False)
     """The outer edge, closed: the last point repeats the first."""
-    holes_um: tuple[PointsUm, ...] = ()
+    holes_um: tuple[PointsUm, ...] = field(default=(), repr=False)
     size_class: Code | None = None
+
+
+class Observation(NamedTuple):
+    """A model's own finding or measurement."""
+
+    name: Code
+    value: Code | str | float
+    unit: Code | None = None
+    """Of a number, from UCUM."""
+    lesion: int | None = None
+    """The lesion's number, from 1 for the largest. None for the slide as a whole."""
 
 
 @dataclass(frozen=True)
@@ -111,11 +122,12 @@ class Findings:
     reason: str | None = None
     lesions: tuple[Lesion, ...] = ()
     """Largest first."""
-    tumour: TumourMap | None = None
+    tumour: TumourMap | None = field(default=None, repr=False)
     """None when the slide is not analysable: an empty mask would read as "no lesion"."""
     subtype: Subtype | None = None
     no_subtype_reason: str | None = None
     """Why a model that subtypes gave these lesions none."""
+    observations: tuple[Observation, ...] = ()
     coverage: Coverage = Coverage()
     tiles_total: int = 0
     tiles_kept: int = 0
@@ -155,6 +167,8 @@ class Findings:
         digest = hashlib.sha256(
             f"{self.status} {self.reason} {self.subtype and self.subtype.label}".encode()
         )
+        if self.observations:
+            digest.update(repr(self.observations).encode())
         if self.tumour:
             digest.update(np.packbits(self.tumour.mask).tobytes())
         return digest.hexdigest()
@@ -177,6 +191,15 @@ class Findings:
             "subtype": self.subtype
             and {"label": self.subtype.label, "probabilities": self.subtype.probabilities},
             "no_subtype_reason": self.no_subtype_reason,
+            "observations": [
+                {
+                    "name": name.meaning,
+                    "value": value.meaning if isinstance(value, Code) else value,
+                    "unit": unit and unit.value,
+                    "lesion": lesion,
+                }
+                for name, value, unit, lesion in self.observations
+            ],
             "tissue_analysed": round(self.coverage.analysed, 4),
             "tissue_scored": round(self.coverage.scored, 4),
             "tissue_ruled_out": round(self.coverage.ruled_out, 4),

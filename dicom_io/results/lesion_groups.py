@@ -5,6 +5,7 @@ size class, and the rest are copies of its bytes with the values replaced.
 """
 
 import struct
+from collections import defaultdict
 from functools import cache
 from itertools import pairwise
 
@@ -20,6 +21,7 @@ from pydicom.sr.codedict import codes
 from slidelane.dicom_io.core.codes import PRIVATE_SCHEME, Code
 from slidelane.dicom_io.core.findings import Findings
 from slidelane.dicom_io.core.geometry import PointsUm
+from slidelane.dicom_io.results.observations import observation_item
 from slidelane.dicom_io.results.source import result_uid
 from slidelane.dicom_io.slides.slide import Slide
 
@@ -28,6 +30,8 @@ MAX_POLYGON_POINTS = 5461
 SIZE_CLASS = sr.CodedConcept("SIZE-CLASS", PRIVATE_SCHEME, "Size class")
 
 _VARYING = "TextValue", "UID", "FloatingPointValue", "NumericValue", "GraphicData"
+# The delimiters of a group's Content Sequence, and of the group itself.
+_CLOSING_BYTES = 16
 
 
 def encode_lesion_groups(slide: Slide, findings: Findings) -> bytes:
@@ -35,7 +39,9 @@ def encode_lesion_groups(slide: Slide, findings: Findings) -> bytes:
     template = cache(lambda size_class: _template(slide, findings, size_class))
     series, to_slide = result_uid(slide, findings, "lesions"), _to_slide_coordinates(slide)
     spacing = slide.scaled_levels[0][1]
-    parts = []
+    parts, observed = [], defaultdict(list)
+    for observation in findings.observations:
+        observed[observation.lesion].append(_encoded(observation_item(observation)))
     for number, lesion in enumerate(findings.lesions, 1):
         values = [
             _even(f"Lesion {number}".encode(), b" "),
@@ -53,7 +59,7 @@ def encode_lesion_groups(slide: Slide, findings: Findings) -> bytes:
         fixed, length_formats = template(lesion.size_class)
         for before, length_format, value in zip(fixed, length_formats, values, strict=False):
             parts += [before, struct.pack(length_format, len(value)), value]
-        parts.append(fixed[-1])
+        parts += [fixed[-1][:-_CLOSING_BYTES], *observed[number], fixed[-1][-_CLOSING_BYTES:]]
     return b"".join(parts)
 
 

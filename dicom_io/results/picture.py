@@ -18,6 +18,11 @@ _LONG_SIDE_PX, _MIN_WIDTH_PX = 1400, 700
 
 
 def write_picture(slide: Slide, findings: Findings, folder: Path) -> None:
+    picture(slide, findings).save(folder / PICTURE, quality=88)
+
+
+def picture(slide: Slide, findings: Findings) -> Image.Image:
+    """The slide with its lesions and a caption. A notebook shows it as it is."""
     pixels, spacing = reduced(slide, _LONG_SIDE_PX)
     if findings.tumour and spacing:
         draw_map(pixels, spacing, findings.tumour)
@@ -27,7 +32,7 @@ def write_picture(slide: Slide, findings: Findings, folder: Path) -> None:
     caption = banner(
         [plain_ascii(findings.headline), model_line(findings, checksum=False)], pixels.shape[1]
     )
-    Image.fromarray(np.vstack([pixels, caption])).save(folder / PICTURE, quality=88)
+    return Image.fromarray(np.vstack([pixels, caption]))
 
 
 def reduced(slide: Slide, long_side_px: int) -> tuple[Pixels, Spacing | None]:

@@ -12,14 +12,16 @@ from pydicom.sr.codedict import codes
 from pydicom.tag import Tag
 
 from slidelane.dicom_io.core.codes import PRIVATE_SCHEME
-from slidelane.dicom_io.core.findings import Findings, Status
+from slidelane.dicom_io.core.findings import Findings, Observation, Status
 from slidelane.dicom_io.core.identity import PRODUCT, derive_uid
 from slidelane.dicom_io.results.lesion_groups import SIZE_CLASS, encode_lesion_groups
+from slidelane.dicom_io.results.observations import observation_item
 from slidelane.dicom_io.results.source import adopt_identity, identifiers, plain_ascii, stand_in
 from slidelane.dicom_io.slides.slide import Slide
 
 _CONTAINS = sr.RelationshipTypeValues.CONTAINS
 _QUALITATIVE_EVALUATIONS = sr.CodedConcept("C0034375", "UMLS", "Qualitative Evaluations")
+_DERIVED_MEASUREMENTS = sr.CodedConcept("126011", "DCM", "Derived Imaging Measurements")
 _STATUS_CODES = {
     Status.LESIONS_FOUND: ("LESIONS", "Lesions found"),
     Status.REGIONS_OF_INTEREST: ("REGIONS", "Regions of interest"),
@@ -62,6 +64,8 @@ def _content(slide: Slide, findings: Findings, evidence: list[Dataset]) -> Datas
         _container(_QUALITATIVE_EVALUATIONS, list(_slide_findings(findings))),
         *sr.ImageLibrary(evidence),
     ]
+    if numbers := [one for one in _of_the_slide(findings) if isinstance(one.value, float)]:
+        items.append(_container(_DERIVED_MEASUREMENTS, [*map(observation_item, numbers)]))
     root = sr.ContainerContentItem(codes.DCM.ImagingMeasurementReport, template_id="1500")
     root.ContentSequence = sr.ContentSequence(items)
     return root
@@ -104,11 +108,18 @@ def _slide_findings(findings: Findings) -> Iterator[sr.ContentItem]:
         f"{coverage.analysed:.0%} ({coverage.scored:.0%} scored, "
         f"{coverage.ruled_out:.0%} ruled out by sifting)",
     )
+    for observation in _of_the_slide(findings):
+        if not isinstance(observation.value, float):
+            yield observation_item(observation)
     yield _text(codes.DCM.AlgorithmName, model.name)
     yield _text(codes.DCM.AlgorithmVersion, model.version)
     yield _text(codes.DCM.AlgorithmParameters, f"sha256={model.sha256}")
     if model.research_only:
         yield _text(codes.DCM.Comment, "For research use only. Not for diagnosis.")
+
+
+def _of_the_slide(findings: Findings) -> list[Observation]:
+    return [one for one in findings.observations if one.lesion is None]
 
 
 def _measurements(groups: bytes) -> Dataset:

@@ -166,4 +166,7 @@ def plain_ascii(text: str) -> str:
 def series_description(findings: Findings, content: str) -> str:
     """What a viewer shows in its list of series, within DICOM's 64 characters."""
     caution = " (research only)" if findings.model.research_only else ""
-    return f"{PRODUCT} {content}: {findings.model.name}"[: 64 - len(caution)] + caution
+    return (
+        f"{PRODUCT} {content}: {findings.model.name} {findings.model.version}"[: 64 - len(caution)]
+        + caution
+    )

@@ -12,9 +12,17 @@ from slidelane.dicom_io.slides.other_formats import open_other_format
 from slidelane.dicom_io.slides.slide import Slide
 
 
-def open_slides(path: Path, mpp: float | None = None) -> dict[str, Slide]:
+def open_slide(path: Path | str, mpp: float | None = None) -> Slide:
+    """As `open_slides`, for a path that holds one."""
+    slide, *others = open_slides(path, mpp).values()
+    if others:
+        raise UnreadableSlideError(f"{path} holds more than one slide")
+    return slide
+
+
+def open_slides(path: Path | str, mpp: float | None = None) -> dict[str, Slide]:
     """Slides by name, from a DICOM folder or file, a format that OpenSlide reads, or an image."""
-    if not holds_dicom(path):
+    if not holds_dicom(path := Path(path)):
         slides = {"": open_other_format(path, mpp)}
     elif not (slides := group_slides(find_instances(path))):
         raise UnreadableSlideError(

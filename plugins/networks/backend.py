@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-__all__ = ["keras"]
+__all__ = ["keras", "native_log_dropped"]
 
 
 @contextmanager
-def _native_log_dropped() -> Iterator[None]:
+def native_log_dropped() -> Iterator[None]:
     # TensorFlow prints, among other things, an error on every machine that has no GPU.
     sys.stderr.flush()
     saved = os.dup(2)
@@ -25,7 +25,7 @@ def _native_log_dropped() -> Iterator[None]:
 
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-with _native_log_dropped():
+with native_log_dropped():
     import keras
 
     keras.ops.zeros(1)

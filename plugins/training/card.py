@@ -4,12 +4,11 @@ import re
 from pathlib import Path
 
 from slidelane.plugins.manifest import Choice, Manifest, Method
+from slidelane.plugins.model import CARD
 from slidelane.plugins.training.evaluation.evaluate import Evaluation
 from slidelane.plugins.training.evaluation.tables import as_markdown
 from slidelane.plugins.training.fitting import Fitting
 from slidelane.plugins.training.recipe import Recipe
-
-CARD = "MODEL_CARD.md"
 
 
 def write_card(folder: Path, recipe: Recipe, manifest: Manifest, evaluation: Evaluation) -> None:

@@ -2,7 +2,7 @@
 
 import glob
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -11,7 +11,7 @@ import numpy as np
 from slidelane.dicom_io.core.errors import SettingsError, SlidelaneError
 from slidelane.dicom_io.core.geometry import Size
 from slidelane.dicom_io.core.progress import Progress
-from slidelane.dicom_io.slides.opening import open_slides
+from slidelane.dicom_io.slides.opening import open_slide
 from slidelane.plugins.classifier import TileClassifier
 from slidelane.plugins.phantom import Phantom
 from slidelane.plugins.training.annotated_slide import Annotated, AnnotatedSlide
@@ -47,7 +47,7 @@ def read_samples(recipe: Recipe, folder: Path, table: Path | None = None) -> lis
         table = table or _find(folder, data.table or "")
         rows = read_table(table, _LAYOUTS, {str(key): names for key, names in data.columns.items()})
     else:
-        rows = _rows_from_names(folder, data)
+        rows = _rows_from_names(folder, data, recipe.labels)
     problems = Problems()
     samples: list[Sample] = []
     fields: dict[tuple[str, str], list[tuple[Path, str]]] = defaultdict(list)
@@ -120,9 +120,7 @@ def _slide(row: Row, recipe: Recipe, folder: Path) -> AnnotatedSlide:
 
 
 def _load(path: Path, annotation: Path | None, data: Data) -> Annotated:
-    slide, *others = open_slides(path, data.mpp).values()
-    if others:
-        raise SettingsError(f"{path} holds more than one slide")
+    slide = open_slide(path, data.mpp)
     size = slide.levels[0].size
     return Annotated(
         slide, read_truth(annotation, size, data.classes) if annotation else Outlines()
@@ -174,15 +172,21 @@ def _glob(folder: Path, pattern: str) -> list[Path]:
     return sorted(folder / name for name in glob.glob(pattern, root_dir=folder, recursive=True))  # noqa: PTH207
 
 
-def _rows_from_names(folder: Path, data: Data) -> list[Row]:
+def _rows_from_names(folder: Path, data: Data, known: Collection[str]) -> list[Row]:
     paths = [path for pattern in data.slides for path in _glob(folder, pattern)]
     if not paths:
         raise SettingsError(
             f"nothing matches {', '.join(data.slides)} in {folder}; --data sets that folder"
         )
+    # A name that is no label leaves it to the slide's annotation.
+    labels = [path.stem.rpartition("_")[0] for path in paths]
     return [
-        Row(path, 0, {"slide": str(path.absolute()), "label": path.stem.rpartition("_")[0]})
-        for path in paths
+        Row(
+            path,
+            0,
+            {"slide": str(path.absolute()), "label": label if plain(label) in known else ""},
+        )
+        for path, label in zip(paths, labels, strict=True)
     ]
 
 

@@ -1,11 +1,12 @@
 """A recipe: the data, the method and the fitting that make a tissue model."""
 
+import re
 from pathlib import Path
 from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from slidelane.dicom_io.core.validation import Strict, checked, read_toml
+from slidelane.dicom_io.core.validation import MAX_TOML_BYTES, Strict, checked, read_text, read_toml
 from slidelane.plugins.manifest import Description
 from slidelane.plugins.training.annotations import AnnotationClasses
 from slidelane.plugins.training.fitting import Fitting
@@ -43,7 +44,7 @@ class Data(Strict):
     table: str | None = None
     """A file, or a pattern that matches one."""
     slides: tuple[str, ...] = ()
-    """Patterns for slides named `<label>_<number>`, where there is no table."""
+    """Patterns, where there is no table. A name such as `normal_7` gives the label."""
     phantoms: int = Field(0, ge=0, le=1000)
     mpp: float | None = Field(None, gt=0)
     """Of fields, and of slides that state no scale."""
@@ -107,12 +108,21 @@ class Recipe(Description):
 
 def read_recipe(path: Path) -> Recipe:
     values = read_toml(path)
+    if isinstance(card := values.get("card"), str):
+        values["card"] = _card_in(path.parent / card)
     if values.get("preset") == "paper":
         values = _merged(_PAPER, values)
     values["subtype_fitting"] = _merged(
         values.get("fitting", {}), values.get("subtype_fitting", {})
     )
     return checked(Recipe, values, path)
+
+
+def _card_in(path: Path) -> dict[str, str]:
+    """Markdown: the purpose under the title, then the sections Data and Limits."""
+    purpose, *rest = re.split(r"(?m)^## +(.*)$", read_text(path, MAX_TOML_BYTES))
+    sections = {plain(heading): text for heading, text in zip(rest[::2], rest[1::2], strict=True)}
+    return {"purpose": re.sub(r"(?m)^# .*$", "", purpose)} | sections
 
 
 def _merged(base: Any, changes: Any) -> Any:

@@ -10,6 +10,7 @@ from slidelane.dicom_io.core.errors import ModelError
 from slidelane.dicom_io.core.validation import Strict
 from slidelane.plugins.manifest import Choice
 from slidelane.plugins.model import TissueModel
+from slidelane.plugins.networks.onnx import Onnx
 
 RECORD = "training.json"
 
@@ -53,7 +54,11 @@ class TrainingRecord(Strict):
         (folder / RECORD).write_text(self.model_dump_json() + "\n", encoding="utf-8")
 
 
-def read_record(folder: Path) -> TrainingRecord:
+def read_record(model: TissueModel) -> TrainingRecord:
+    """An imported model has none, and its card says so."""
+    folder = model.folder
+    if isinstance(model.segmentation.architecture, Onnx):
+        return TrainingRecord(folds=())
     try:
         return TrainingRecord.model_validate_json((folder / RECORD).read_bytes())
     except (OSError, ValidationError) as error:

@@ -14,17 +14,17 @@ from slidelane.dicom_io.core.files import staged_folder
 from slidelane.dicom_io.core.geometry import Floats
 from slidelane.dicom_io.core.progress import Progress, no_progress
 from slidelane.plugins.classifier import TileClassifier
-from slidelane.plugins.kinds import Combiner, Screen, SubtypeRule
+from slidelane.plugins.kinds import Combiner, Measurer, Screen, SubtypeRule
 from slidelane.plugins.manifest import (
-    MANIFEST,
     Choice,
     CoverageLimits,
     Description,
+    Fold,
     Manifest,
     Method,
     write_manifest,
 )
-from slidelane.plugins.model import TissueModel
+from slidelane.plugins.model import TissueModel, require_room_for_model
 from slidelane.plugins.networks.weights import save_weights
 from slidelane.plugins.registry import installed
 from slidelane.plugins.training.calibration import coverage_limits, region_thresholds
@@ -54,6 +54,8 @@ def tasks_of(recipe: Recipe) -> list[tuple[Task, Fitting]]:
     """Looks up every stage that the recipe names, so that a mistake shows at once."""
     registry = installed()
     registry.stage(Combiner, recipe.segmentation.combine)
+    for choice in recipe.measures:
+        registry.stage(Measurer, choice)
     tasks = []
     for method, fitting, subtypes in (
         (recipe.segmentation, recipe.fitting, ()),
@@ -77,8 +79,7 @@ def train(
 ) -> Evaluation:
     """Write the model into `out`, and return its out-of-fold evaluation."""
     tasks, screen = tasks_of(recipe), installed().stage(Screen, recipe.screen)
-    if out.exists() and not (out / MANIFEST).exists() and any(out.iterdir()):
-        raise SettingsError(f"{out} holds other files than a model; choose another --out")
+    require_room_for_model(out)
     samples = [sample for sample in read_samples(recipe, data) if sample.split == TRAIN]
     split = Split(samples, recipe.folds, recipe.seed)
     for task, _ in tasks:
@@ -144,7 +145,8 @@ def _train(
         for fold in range(split.folds):
             network = fit_fold(fold, prepared, split, fitting, work, progress)
             path = folder / f"{task.name}-{fold + 1}.safetensors"
-            folds.append(save_weights(network, path, task.classifier.architecture.kernel_dtype))
+            save_weights(network, path, task.classifier.architecture.kernel_dtype)
+            folds.append(Fold.of(path))
             if not task.subtypes:
                 batches = (tiles.astype(np.float32) for tiles in prepared.tiles(some))
                 scores.append(

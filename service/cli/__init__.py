@@ -5,7 +5,7 @@ import logging
 import typer
 
 from slidelane.dicom_io.core.errors import SlidelaneError
-from slidelane.service.cli import jobs, models, service, slides
+from slidelane.service.cli import jobs, models, plugins, service, slides
 from slidelane.service.console import complain, start_logging
 
 app = typer.Typer(
@@ -18,6 +18,8 @@ app.add_typer(slides.app)
 app.add_typer(service.app)
 app.add_typer(models.app)
 app.add_typer(jobs.app, name="jobs")
+app.add_typer(plugins.app, name="plugins")
+app.command()(plugins.new_plugin)
 
 
 def main() -> None:

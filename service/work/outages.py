@@ -1,7 +1,10 @@
 """A destination that is down is tried with one slide at a time, not with each that waits."""
 
+import contextlib
 import logging
 import time
+
+from sqlalchemy.exc import IntegrityError
 
 from slidelane.service.store.ledger import Ledger, note
 from slidelane.service.store.tables import Outage
@@ -11,7 +14,8 @@ _MAX_PAUSE_SECONDS = 30
 
 def went_down(ledger: Ledger, name: str, reason: str) -> None:
     now = time.time()
-    with ledger.writing() as session:
+    # Another lane may record it at the same moment.
+    with contextlib.suppress(IntegrityError), ledger.writing() as session:
         outage = session.get(Outage, name)
         if not outage or outage.reason != reason:
             note(
@@ -24,6 +28,6 @@ def went_down(ledger: Ledger, name: str, reason: str) -> None:
 
 def came_up(ledger: Ledger, name: str) -> None:
     with ledger.writing() as session:
-        if outage := session.get(Outage, name):
+        if outage := session.get(Outage, name, with_for_update=True):
             session.delete(outage)
             note(session, "reachable", f"the destination {name!r} answers again")

@@ -13,11 +13,11 @@ from pydicom.uid import generate_uid
 from slidelane.dicom_io.core.errors import UnreadableSlideError
 from slidelane.dicom_io.core.geometry import Box, Size
 from slidelane.dicom_io.slides.pixel_data import write_with_frames
-from slidelane.plugins import Status, analyse, open_slides, write_results
+from slidelane.plugins import Status, analyse, open_slide, open_slides, write_results
 from slidelane.plugins.output import DEFAULT_RESULTS
 from slidelane.plugins.phantom import Phantom
 from tests.forms import CODECS, FORMS, Scan, jpeg, save
-from tests.slides import iou, open_slide, segment, validator_errors
+from tests.slides import iou, segment, validator_errors
 
 RESCALED = {"base-alone", "odd-ratios", "non-square-pixels", "a-level-lies"}
 

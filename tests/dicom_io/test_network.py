@@ -22,14 +22,14 @@ from slidelane.dicom_io.network.listener import listening
 from slidelane.dicom_io.network.peer import Peer
 from slidelane.dicom_io.network.sender import send_files
 from slidelane.dicom_io.network.tls import Tls
-from slidelane.plugins import analyse, write_results
+from slidelane.plugins import analyse, open_slide, write_results
 from slidelane.service.intake.intake import Intake
 from slidelane.service.settings.values import Settings
 from slidelane.service.store import migrations
 from slidelane.service.store.ledger import Ledger
 from slidelane.service.store.tables import Entry
 from tests.programs import certificates, free_port, program, started, storescu, wait_for
-from tests.slides import edited, open_slide
+from tests.slides import edited
 
 
 class Receiver:

@@ -18,8 +18,8 @@ from slidelane.dicom_io.slides.instance import read_instance
 from slidelane.dicom_io.slides.jpeg import decode_jpeg
 from slidelane.dicom_io.slides.raster import ArrayRaster
 from slidelane.dicom_io.slides.resampling import Resampled
-from slidelane.plugins import open_slides
-from tests.slides import edited, open_slide, rescan, slide_of, validator_errors
+from slidelane.plugins import open_slide, open_slides
+from tests.slides import edited, rescan, slide_of, validator_errors
 
 
 def pixels_of(slide, index=0):

@@ -21,7 +21,7 @@ from slidelane.dicom_io.core.errors import UnreadableSlideError
 from slidelane.dicom_io.core.findings import Findings, Status, Subtype, TumourMap
 from slidelane.dicom_io.core.geometry import Size, Spacing
 from slidelane.dicom_io.slides.conversion import write_pyramid
-from slidelane.plugins import analyse, write_results
+from slidelane.plugins import analyse, open_slide, write_results
 from slidelane.plugins.lesions import find_lesions
 from slidelane.plugins.manifest import SizeClass
 from slidelane.plugins.phantom import Phantom
@@ -29,7 +29,6 @@ from tests.programs import program
 from tests.slides import (
     edited,
     iou,
-    open_slide,
     report_items,
     reported_status,
     segment,

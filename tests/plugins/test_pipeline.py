@@ -7,7 +7,7 @@ import pytest
 from slidelane.dicom_io.core.geometry import Box, Size, Spacing
 from slidelane.dicom_io.core.progress import no_progress
 from slidelane.dicom_io.slides.raster import ArrayRaster
-from slidelane.plugins import Block, Overview, Status, analyse, load_model, scanning
+from slidelane.plugins import Block, Overview, Status, analyse, load_model, open_slide, scanning
 from slidelane.plugins.manifest import Choice, RegionThresholds
 from slidelane.plugins.model import TissueModel
 from slidelane.plugins.phantom import Phantom
@@ -15,7 +15,7 @@ from slidelane.plugins.stages.segment import TileByTile
 from slidelane.plugins.stopwatch import Stopwatch
 from slidelane.plugins.survey import survey_slide
 from slidelane.plugins.training.augmentation import restain
-from tests.slides import edited, iou, open_slide, slide_of
+from tests.slides import edited, iou, slide_of
 
 
 def changed(model, segmentation=None, **changes):

@@ -114,7 +114,9 @@ def puller(shared_pacs, tmp_path_factory):
 @pytest.mark.parametrize("source", ["get", "move", "web"])
 def test_a_pull_fetches_only_the_levels_needed(puller, pacs, finer_than_needed, tmp_path, source):
     study = generate_uid()
-    pacs.store(rescan(finer_than_needed, tmp_path, StudyInstanceUID=study, AccessionNumber="A 7/26"))
+    pacs.store(
+        rescan(finer_than_needed, tmp_path, StudyInstanceUID=study, AccessionNumber="A 7/26")
+    )
     assert "has no slide" in puller.run("pull", "--from", source, "--accession", "A*").stderr
     run = puller.run("pull", "--from", source, "--accession", "A 7/26")
     assert "3 of 5 levels" in run.stdout, run.stderr

@@ -11,6 +11,7 @@ import pytest
 from pydicom.encaps import encapsulate
 
 from slidelane.dicom_io.slides.conversion import write_pyramid
+from slidelane.plugins import open_slide
 from tests.forms import LAYOUTS, Scan, save
 from tests.programs import (
     Orthanc,
@@ -23,7 +24,7 @@ from tests.programs import (
     storescu,
     wait_for,
 )
-from tests.slides import edited, iou, open_slide, reported_status, rescan, segment, validator_errors
+from tests.slides import edited, iou, reported_status, rescan, segment, validator_errors
 
 
 @pytest.fixture(scope="module")

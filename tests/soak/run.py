@@ -87,7 +87,11 @@ class Soak:
 
     def send(self, files):
         deadline = time.monotonic() + 300
-        while (run := storescu(self.pacs.caller_port, *files, options=["-v"])).returncode:
+        while True:
+            run = storescu(self.pacs.caller_port, *files, options=["-v"])
+            # After a broken transfer storescu's exit code is arbitrary, and now and then 0.
+            if run.stderr.count("Store Response (Success)") == len(files):
+                return
             self.refusals["out of resources" if "OutOfResources" in run.stderr else "broken"] += 1
             assert time.monotonic() < deadline, run.stderr
             time.sleep(0.5)

@@ -99,7 +99,7 @@ def _unbiased_models(
     model: TissueModel, samples: Sequence[Sample], out_of_fold: bool, progress: Progress
 ) -> list[TissueModel]:
     """For each sample: the whole model, or out of fold the one fold that held its case out."""
-    record = read_record(model.folder)
+    record = read_record(model)
     by_case: dict[str, list[str]] = defaultdict(list)
     for sample, hashes in zip(
         samples, check_samples(samples, model.classifiers, progress), strict=True

@@ -1,0 +1,59 @@
+"""Writing a Keras network as ONNX or LiteRT, and proving that it still gives the same scores."""
+
+import contextlib
+import io
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+
+from slidelane.dicom_io.core.errors import ModelError
+from slidelane.dicom_io.core.geometry import Floats, Pixels
+from slidelane.plugins.kinds import Network
+from slidelane.plugins.networks.onnx import open_session
+
+SUFFIXES = {"litert": ".tflite", "onnx": ".onnx"}
+MAX_DIFFERENCE = 1e-3
+
+
+def require_tools(form: str) -> None:
+    if form not in SUFFIXES:
+        raise ModelError(f"the format {form!r} is none of {', '.join(SUFFIXES)}")
+    if form == "onnx" and not (find_spec("tf2onnx") and find_spec("onnxruntime")):
+        raise ModelError("ONNX needs Slidelane's extra: pip install '.[onnx]'")
+
+
+def convert(network: Network, form: str, path: Path, inputs: Pixels | Floats) -> float:
+    """Returns the largest difference in a score. Over the limit, it leaves no file."""
+    from slidelane.plugins.networks.backend import keras, native_log_dropped
+
+    if not isinstance(network, keras.Model):
+        raise ModelError("only a Keras network can be converted; an ONNX one is portable as it is")
+    tiles = inputs.astype(np.float32)
+    expected = network.predict(tiles, verbose=0)
+    signature = [keras.InputSpec(shape=(None, *tiles.shape[1:]), dtype="float32", name="tiles")]
+    with native_log_dropped(), contextlib.redirect_stdout(io.StringIO()):
+        network.export(str(path), format=form, input_signature=signature, verbose=False)
+        found = _run_onnx(path, tiles) if form == "onnx" else _run_litert(path, tiles)
+    difference = float(np.abs(found.reshape(expected.shape) - expected).max())
+    if not difference <= MAX_DIFFERENCE * max(1, np.abs(expected).max()):
+        path.unlink()
+        raise ModelError(f"as {form}, the network's scores differ by up to {difference:.2g}")
+    return difference
+
+
+def _run_onnx(path: Path, tiles: Floats) -> Floats:
+    session = open_session(path)
+    return np.asarray(session.run(None, {session.get_inputs()[0].name: tiles})[0])
+
+
+def _run_litert(path: Path, tiles: Floats) -> Floats:
+    from ai_edge_litert.interpreter import Interpreter
+
+    interpreter = Interpreter(model_path=str(path))
+    source, result = interpreter.get_input_details()[0], interpreter.get_output_details()[0]
+    interpreter.resize_tensor_input(source["index"], tiles.shape)
+    interpreter.allocate_tensors()
+    interpreter.set_tensor(source["index"], tiles)
+    interpreter.invoke()
+    return np.asarray(interpreter.get_tensor(result["index"]))

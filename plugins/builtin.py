@@ -7,6 +7,7 @@ from slidelane.dicom_io.results.overlay import write_overlay
 from slidelane.dicom_io.results.parametric_map import write_parametric_map
 from slidelane.dicom_io.results.picture import write_picture
 from slidelane.dicom_io.results.report import write_report
+from slidelane.dicom_io.results.review import write_review
 from slidelane.dicom_io.results.segmentation import write_mask, write_probability
 from slidelane.plugins import models
 from slidelane.plugins.hookspecs import ResultWriter, hookimpl
@@ -61,4 +62,5 @@ def slidelane_writers() -> dict[str, ResultWriter]:
         "parametric-map": write_parametric_map,
         "picture": write_picture,
         "geojson": write_geojson,
+        "review": write_review,
     }

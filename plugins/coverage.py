@@ -9,15 +9,21 @@ from slidelane.plugins.scanning import TileScores
 from slidelane.plugins.tiles import Tiling
 
 
-def measure_coverage(tiles: TileScores, solid: Floats, wide: Mask, tiling: Tiling) -> Coverage:
-    """`solid` is each cell's share of stained tissue. Only cells that are `wide` can count."""
+def measure_coverage(
+    tiles: TileScores, solid: Floats, wide: Mask, tiling: Tiling
+) -> tuple[Coverage, Mask]:
+    """Also the cells that were left out.
+
+    `solid` is each cell's share of stained tissue. Only cells that are `wide` can count.
+    """
     scored = tiling.cells_under(tiles.kept) & wide
     ruled_out = tiling.cells_under(tiles.ruled_out) & wide & ~scored
     total = solid.sum(dtype=float)
-    return Coverage(
+    coverage = Coverage(
         float(solid[scored].sum(dtype=float) / total),
         float(solid[ruled_out].sum(dtype=float) / total),
     )
+    return coverage, (solid > 0) & ~scored & ~ruled_out
 
 
 def shortfall(coverage: Coverage, limits: CoverageLimits) -> str | None:

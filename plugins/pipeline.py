@@ -37,7 +37,8 @@ def conclude(
         highest = survey.probability(Max())
         red = highest >= manifest.regions.red
         yellow = (highest >= manifest.regions.yellow) & ~red
-        tumour = TumourMap(probability, probability >= boundary, red, yellow, survey.cell)
+        mask = probability >= boundary
+        tumour = TumourMap(probability, mask, red, yellow, survey.cell, survey.unanalysed)
         lesions = find_lesions(tumour, survey.extent_um, manifest.size_classes)
 
     subtype, no_subtype_reason = None, None

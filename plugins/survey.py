@@ -31,6 +31,7 @@ class Survey:
     tissue: Mask
     """For each cell."""
     coverage: Coverage
+    unanalysed: Mask
     cell: Spacing
     extent_um: tuple[float, float]
 
@@ -67,11 +68,13 @@ def survey_slide(slide: Slide, model: TissueModel, clock: Stopwatch, progress: P
         with clock("load"):
             classifier.warm()
         tiles = scan(raster, candidates, preprocessing, classifier, clock, progress)
+    coverage, unanalysed = measure_coverage(tiles, solid, wide > 0, tiling)
     return Survey(
         tiles=tiles,
         tiling=tiling,
         tissue=tissue >= 0.5,
-        coverage=measure_coverage(tiles, solid, wide > 0, tiling),
+        coverage=coverage,
+        unanalysed=unanalysed,
         cell=spacing.times(tiling.stride_px),
         extent_um=(raster.size.width * spacing.x_um, raster.size.height * spacing.y_um),
     )

@@ -35,8 +35,8 @@ def surviving() -> Iterator[None]:
 
 
 @contextmanager
-def repeating(chore: Callable[[], None], seconds: float) -> Iterator[None]:
-    """Once before it returns, and then in a thread."""
+def repeating(chore: Callable[[], None], seconds: float, at_once: bool = True) -> Iterator[None]:
+    """In a thread. With `at_once`, also once before it returns."""
     stopping = threading.Event()
 
     def repeat() -> None:
@@ -44,12 +44,13 @@ def repeating(chore: Callable[[], None], seconds: float) -> Iterator[None]:
             with surviving():
                 chore()
 
-    with surviving():
-        chore()
+    if at_once:
+        with surviving():
+            chore()
     thread = threading.Thread(target=repeat, daemon=True)
     thread.start()
     try:
         yield
     finally:
         stopping.set()
-        thread.join(DRAIN_SECONDS)
+        thread.join(DRAIN_SECONDS if at_once else 0)

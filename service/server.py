@@ -1,14 +1,15 @@
-"""The whole service: a listener process, and a worker."""
+"""The whole service: a listener process, a worker, and the console's process."""
 
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from multiprocessing.connection import Connection
 from typing import Any
 
 from slidelane.service.child import Child
 from slidelane.service.intake.process import Ports, run_listener
-from slidelane.service.repeating import DRAIN_SECONDS, repeating
+from slidelane.service.repeating import DRAIN_SECONDS, repeating, surviving
 from slidelane.service.settings.values import Settings
 from slidelane.service.store import migrations
 from slidelane.service.store.ledger import Ledger
@@ -48,6 +49,7 @@ class _Server:
 class Service:
     ledger: Ledger
     ports: Ports
+    console_url: str | None
 
 
 @contextmanager
@@ -64,8 +66,26 @@ def running(settings: Settings) -> Iterator[Service]:
         ports: Ports = listener.bound()
         bound = {"port": ports.address.port, "dicomweb_port": ports.dicomweb_port}
         fixed = settings.model_copy(update={"listener": settings.listener.model_copy(update=bound)})
+        console = _Server("console", _run_console, fixed) if settings.web.enabled else None
+        if console:
+            stack.callback(console.stop)
         stack.enter_context(working(settings, ledger, WORKER))
         # On the way out, take no more slides while the running jobs drain.
         stack.callback(listener.ask_to_stop)
         stack.enter_context(repeating(lambda: listener.restart_if_dead(fixed), 0.5))
-        yield Service(ledger, ports)
+        url = None
+        if console:
+            port = console.bound()
+            url = settings.web.address_at(port)
+            with surviving():
+                ledger.spool.console_url.write_text(url)
+            again = fixed.model_copy(update={"web": fixed.web.model_copy(update={"port": port})})
+            stack.enter_context(repeating(lambda: console.restart_if_dead(again), 0.5))
+        yield Service(ledger, ports, url)
+
+
+def _run_console(parent: Connection, settings: Settings) -> None:
+    # Only the console's process needs its libraries.
+    from slidelane.service.web.app import run_console
+
+    run_console(parent, settings)

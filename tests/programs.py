@@ -41,12 +41,13 @@ def program(name):
     pytest.skip(f"{name} is not installed")
 
 
-def slidelane(*arguments, cwd=None, env=None):
+def slidelane(*arguments, cwd=None, env=None, typed=""):
     run = subprocess.run(
         [SLIDELANE, *map(str, arguments)],
         capture_output=True,
         text=True,
         cwd=cwd,
+        input=typed,
         timeout=600,
         env=os.environ | (env or {}),
     )
@@ -189,6 +190,8 @@ class Service:
             "listener", {}
         )
         settings["spool"] = {"reserve_gb": 0.01, "target_free_gb": 0} | settings.get("spool", {})
+        # Most tests have no use for the console's process.
+        settings["web"] = {"port": 0} | settings["web"] if "web" in settings else {"enabled": False}
         self.config.write_text(tomli_w.dumps({"data": "data", **settings}))
         self.ledger = Ledger(load_settings(self.config))
         command = [program, self.command, "--config", self.config, *map(str, options)]
@@ -208,6 +211,8 @@ class Service:
             self.port = int(found[1])
         if found := re.search(r"STOW-RS\) on port (\d+)", self.log):
             self.dicomweb_port = int(found[1])
+        if found := re.search(r"console is at ([^\s;]+)", self.log):
+            self.url = found[1]
         return self
 
     def __exit__(self, failure, *_):
@@ -234,8 +239,8 @@ class Service:
         os.kill(self.process.pid, signal.SIGKILL)
         self.process.wait()
 
-    def run(self, *arguments):
-        return slidelane(*arguments, "--config", self.config)
+    def run(self, *arguments, **options):
+        return slidelane(*arguments, "--config", self.config, **options)
 
     def slides(self):
         """The oldest first."""

@@ -59,6 +59,8 @@ class TumourMap:
     yellow: Mask
     """Regions of moderate interest. None of them is red."""
     cell: Spacing
+    unanalysed: Mask | None = None
+    """Stained tissue that was neither scored nor ruled out."""
 
     def sample(self, cells: NDArray[Value], box: Box, pixel: Spacing) -> NDArray[Value]:
         """One of these maps at the centre of each pixel of `box`. Past its end it is 0."""

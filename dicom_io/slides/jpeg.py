@@ -33,6 +33,6 @@ def states_ycbcr(frame: bytes) -> bool | None:
     return subsampling != "444" or colours == "YCbCr" if stated or subsampling != "444" else None
 
 
-def encode_jpeg(pixels: Pixels) -> bytes:
+def encode_jpeg(pixels: Pixels, quality: int = 90) -> bytes:
     """As YBR_FULL_422, which every viewer takes."""
-    return bytes(simplejpeg.encode_jpeg(pixels, quality=90, colorsubsampling="422"))
+    return bytes(simplejpeg.encode_jpeg(pixels, quality, colorsubsampling="422"))

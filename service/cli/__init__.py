@@ -5,7 +5,7 @@ import logging
 import typer
 
 from slidelane.dicom_io.core.errors import SlidelaneError
-from slidelane.service.cli import jobs, models, plugins, service, slides
+from slidelane.service.cli import jobs, models, plugins, service, slides, users
 from slidelane.service.console import complain, start_logging
 
 app = typer.Typer(
@@ -19,6 +19,7 @@ app.add_typer(service.app)
 app.add_typer(models.app)
 app.add_typer(jobs.app, name="jobs")
 app.add_typer(plugins.app, name="plugins")
+app.add_typer(users.app, name="users")
 app.command()(plugins.new_plugin)
 
 

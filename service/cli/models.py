@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from slidelane.service.cli.options import MODEL
+from slidelane.service.cli.options import MODEL, Config, DataFolder
 
 app = typer.Typer()
 
@@ -118,3 +118,16 @@ def import_(
     from slidelane.service.commands.exchange import import_networks
 
     import_networks(description, out, like or [])
+
+
+@app.command()
+def reviews(
+    out: Annotated[Path, typer.Argument(help="A new folder. It gets patient data.")],
+    config: Config = None,
+    data: DataFolder = None,
+) -> None:
+    """Export the slides that were reviewed in the console, as a table that `train` reads."""
+    from slidelane.service.commands.reviews import export_reviews
+    from slidelane.service.settings.loading import load_settings
+
+    export_reviews(load_settings(config, data=data), out)

@@ -1,5 +1,6 @@
 """Commands on slides that lie on disk."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -19,11 +20,17 @@ def demo(
     model: Annotated[str | None, MODEL] = None,
     mpp: Mpp = None,
     out: Annotated[Path, typer.Option(help="Where the results go.")] = Path("slidelane-demo"),
+    wait: Annotated[
+        bool | None,
+        typer.Option(help="Keep the web console up until Ctrl-C.", show_default="in a terminal"),
+    ] = None,
 ) -> None:
     """Start a PACS and the service, and send a slide through them over DICOM."""
     from slidelane.service.commands.demo import run_demo
 
-    run_demo(slide, model, mpp, out)
+    run_demo(
+        slide, model, mpp, out, sys.stdin.isatty() and sys.stdout.isatty() if wait is None else wait
+    )
 
 
 @app.command()

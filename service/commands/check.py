@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 
 from slidelane.dicom_io.core.errors import NetworkError, SettingsError, SlidelaneError, cause_of
+from slidelane.dicom_io.network.tls import Tls
 from slidelane.plugins.registry import Registry
 from slidelane.service.destinations import archive_at
 from slidelane.service.settings.values import GB, Settings
@@ -22,8 +23,9 @@ def check_settings(settings: Settings) -> bool:
     }
     if settings.database:
         checks["database"] = partial(_database, settings)
-    if settings.listener.tls:
-        checks["listener's TLS"] = partial(_tls, settings)
+    for server, tls in ("listener", settings.listener.tls), ("console", settings.web.tls):
+        if tls:
+            checks[f"{server}'s TLS"] = partial(_tls, tls)
     checks |= {f"model {name}": partial(_model, name, settings) for name in settings.models}
     checks |= {
         f"destination {one}": partial(_destination, one, settings) for one in settings.destinations
@@ -58,11 +60,9 @@ def _database(settings: Settings) -> str:
         return "PostgreSQL answers"
 
 
-def _tls(settings: Settings) -> str:
-    tls = settings.listener.tls
-    assert tls
+def _tls(tls: Tls) -> str:
     tls.server_context()
-    return "senders need a certificate" if tls.ca else "senders need no certificate"
+    return "clients need a certificate" if tls.ca else "clients need no certificate"
 
 
 def _model(name: str, settings: Settings) -> str:

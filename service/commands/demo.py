@@ -4,6 +4,7 @@ import json
 import shutil
 import tempfile
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
 import sqlalchemy as sa
@@ -22,6 +23,8 @@ from slidelane.plugins import load_model
 from slidelane.plugins.output import FINDINGS, replacing_results
 from slidelane.plugins.phantom import Phantom
 from slidelane.service.commands.send import as_dicom_files
+from slidelane.service.commands.serve import stop_signal, wait_for
+from slidelane.service.commands.users import sign_in_link
 from slidelane.service.console import shown_progress
 from slidelane.service.intake.process import SOP_CLASSES
 from slidelane.service.server import Service, running
@@ -31,6 +34,7 @@ from slidelane.service.store.tables import Entry, State
 
 _PHANTOM_SEED, _PHANTOM_SIZE = 7, Size(4000, 3000)
 _LISTED_LESIONS = 10
+_LINK_SECONDS = 86400
 
 
 class _Pacs:
@@ -50,46 +54,62 @@ class _Pacs:
         """Nothing waits for the end of an association here."""
 
 
-def run_demo(path: Path | None, model: str | None, mpp: float | None, out: Path) -> None:
+def run_demo(
+    path: Path | None, model: str | None, mpp: float | None, out: Path, wait: bool
+) -> None:
     if path and not model:
         raise SettingsError("name the tissue model for this slide, such as --model breast")
     model = model or "phantom"
     load_model(model)
-    with tempfile.TemporaryDirectory() as temporary, shown_progress() as progress:
-        scratch = Path(temporary)
-        if path:
-            files = as_dicom_files(path, mpp, scratch / "slide", progress)
-        else:
-            print("No slide was given, so this is a phantom: a drawn slide, not real tissue.")
-            phantom = Phantom(_PHANTOM_SEED, _PHANTOM_SIZE).slide()
-            files = write_pyramid(phantom, scratch / "slide", progress)[::-1]
-        pacs = _Pacs(scratch)
-        progress("Starting a PACS and the service", 0, 1)
-        with listening(Peer("DEMO_PACS", "127.0.0.1", 0), pacs, SOP_CLASSES) as pacs_address:
-            settings = Settings(
-                data=scratch / "data",
-                model=model,
-                destinations={"pacs": Destination(address=pacs_address, confirm="never")},
-                spool=SpoolSettings(reserve_gb=0),
-                listener=ListenerSettings(port=0),
+    with ExitStack() as stack:
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        with shown_progress() as progress:
+            files = _slide_files(path, mpp, scratch / "slide", progress)
+            progress("Starting a PACS and the service", 0, 1)
+            pacs = _Pacs(scratch)
+            address = stack.enter_context(
+                listening(Peer("DEMO_PACS", "127.0.0.1", 0), pacs, SOP_CLASSES)
             )
-            with running(settings) as service:
-                entries = _send_through(service, files, progress)
-                print(f"A scanner sent {len(files)} instances to {service.ports.address}.")
-                print(
-                    f"The PACS at {pacs_address} received {pacs.received - len(files)} result "
-                    "objects, and the slide itself."
+            service = stack.enter_context(running(_settings(scratch, model, address)))
+            entries = _send_through(service, files, progress)
+        print(f"A scanner sent {len(files)} instances to {service.ports.address}.")
+        results = pacs.received - len(files)
+        print(f"The PACS at {address} received {results} result objects, and the slide itself.")
+        name = path.resolve().stem if path else "phantom"
+        for entry in entries:
+            folder = out / (name if len(entries) == 1 else f"{name}-{entry.id}")
+            with replacing_results(folder) as copy:
+                shutil.copytree(
+                    service.ledger.spool.folder(entry.id) / "results", copy, dirs_exist_ok=True
                 )
-                name = path.resolve().stem if path else "phantom"
-                for entry in entries:
-                    folder = out / (name if len(entries) == 1 else f"{name}-{entry.id}")
-                    with replacing_results(folder) as copy:
-                        shutil.copytree(
-                            service.ledger.spool.folder(entry.id) / "results",
-                            copy,
-                            dirs_exist_ok=True,
-                        )
-                    _print_findings(folder)
+            _print_findings(folder)
+        link = f"{sign_in_link(service.ledger, 'demo', _LINK_SECONDS)}&then=/slides/{entries[0].id}"
+        print(f"\nWeb console: {link}")
+        print(
+            "Press Ctrl-C to stop." if wait else "It stops now; with --wait it stays up.",
+            flush=True,
+        )
+        if wait:
+            wait_for(stop_signal())
+
+
+def _slide_files(
+    path: Path | None, mpp: float | None, folder: Path, progress: Progress
+) -> list[Path]:
+    if path:
+        return as_dicom_files(path, mpp, folder, progress)
+    print("No slide was given, so this is a phantom: a drawn slide, not real tissue.")
+    return write_pyramid(Phantom(_PHANTOM_SEED, _PHANTOM_SIZE).slide(), folder, progress)[::-1]
+
+
+def _settings(scratch: Path, model: str, pacs: Peer) -> Settings:
+    return Settings(
+        data=scratch / "data",
+        model=model,
+        destinations={"pacs": Destination(address=pacs, confirm="never")},
+        spool=SpoolSettings(reserve_gb=0),
+        listener=ListenerSettings(port=0),
+    )
 
 
 def _send_through(service: Service, files: list[Path], progress: Progress) -> list[Entry]:

@@ -5,11 +5,14 @@ import signal
 import socket
 import threading
 
+import sqlalchemy as sa
+
 from slidelane.dicom_io.core.errors import SettingsError
 from slidelane.service.console import start_logging
 from slidelane.service.server import WORKER, running
 from slidelane.service.settings.values import Settings
 from slidelane.service.store.ledger import LISTENER, Ledger
+from slidelane.service.store.tables import User
 from slidelane.service.work.worker import working
 
 log = logging.getLogger(__name__)
@@ -24,9 +27,16 @@ def serve_until_signalled(settings: Settings) -> None:
             log.warning("no PACS is set: results are kept until the service is started with one")
         if port := service.ports.dicomweb_port:
             log.info("taking DICOMweb (STOW-RS) on port %d, under /dicom-web", port)
+        if service.console_url:
+            hint = (
+                ""
+                if service.ledger.all(sa.select(User.name))
+                else "; to sign in, run `slidelane users add NAME`"
+            )
+            log.info("the web console is at %s%s", service.console_url, hint)
         address, data = service.ports.address, service.ledger.spool.data
         log.info("listening as %s, with data in %s", address, data)
-        _wait(stopping)
+        wait_for(stopping)
 
 
 def work_until_signalled(settings: Settings, name: str | None) -> None:
@@ -40,20 +50,24 @@ def work_until_signalled(settings: Settings, name: str | None) -> None:
     stopping, ledger = _start(settings), Ledger.existing(settings)
     with ledger.spool.claimed(name), working(settings, ledger, name):
         log.info("working as %r, with data in %s", name, ledger.spool.data)
-        _wait(stopping)
+        wait_for(stopping)
 
 
-def _start(settings: Settings) -> threading.Event:
+def stop_signal() -> threading.Event:
     stopping = threading.Event()
     for number in signal.SIGINT, signal.SIGTERM:
         signal.signal(number, lambda *_: stopping.set())
-    start_logging(logging.INFO, settings.log_format)
-    log.info("starting")
     return stopping
 
 
-def _wait(stopping: threading.Event) -> None:
+def wait_for(stopping: threading.Event) -> None:
     # A signal that reaches another thread is handled only when this one wakes.
     while not stopping.wait(0.2):
         pass
     log.info("stopping; unfinished slides resume at the next start")
+
+
+def _start(settings: Settings) -> threading.Event:
+    start_logging(logging.INFO, settings.log_format)
+    log.info("starting")
+    return stop_signal()

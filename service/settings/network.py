@@ -51,12 +51,13 @@ AeTitle = Annotated[str, Field(pattern=f"^{AE_TITLE}$"), AfterValidator(str.stri
 Host = Annotated[str, AfterValidator(_host)]
 Port = Annotated[int, Field(ge=0, le=65535)]
 Token = Annotated[SecretStr, AfterValidator(_token)]
+OwnToken = Annotated[Token, Field(min_length=MIN_TOKEN_LENGTH)]
 
 
 class AllowedSender(Strict):
     ae_title: AeTitle
     address: IPvAnyNetwork
-    token: Annotated[Token, Field(min_length=MIN_TOKEN_LENGTH)] | None = None
+    token: OwnToken | None = None
     commitment_port: Port | None = None
 
 

@@ -11,6 +11,7 @@ from slidelane.dicom_io.core.errors import SettingsError
 from slidelane.dicom_io.core.validation import Strict, suggestion
 from slidelane.service.settings.network import Address, Destination, ListenerSettings
 from slidelane.service.settings.routes import Name, Route, Texts
+from slidelane.service.settings.web import WebSettings
 
 GB = 10**9
 
@@ -37,6 +38,7 @@ class Settings(Strict):
     log_format: Literal["text", "json"] = "text"
     spool: SpoolSettings = Field(default_factory=SpoolSettings)
     listener: ListenerSettings = Field(default_factory=ListenerSettings)
+    web: WebSettings = Field(default_factory=WebSettings)
 
     @model_validator(mode="after")
     def _names_what_exists(self) -> Self:

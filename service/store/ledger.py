@@ -86,9 +86,12 @@ def note(
     detail: str,
     actor: str = SERVICE,
     level: int = logging.INFO,
+    slide_id: str | None = None,
 ) -> None:
     """Add to the audit trail and to the log. Neither may hold a patient's name or ID."""
-    slide_id, session = (about.id, session_of(about)) if isinstance(about, Entry) else (None, about)
+    slide_id, session = (
+        (about.id, session_of(about)) if isinstance(about, Entry) else (slide_id, about)
+    )
     event = Event(
         at=time.time(),
         slide_id=slide_id,

@@ -17,6 +17,7 @@ class Spool:
         self.data = data.absolute()
         self.database = self.data / "slidelane.db"
         self.identity = self.data / "spool-id"
+        self.console_url = self.data / "console-url"
         self.incoming = self.data / "incoming"
         self.associated = self.data / "associated"
 

@@ -71,8 +71,8 @@ class Entry(Table):
     reason: Mapped[str | None]
     status: Mapped[str | None]
     """The gravest among its analyses."""
-    verdict: Mapped[str | None]
-    """A pathologist's."""
+    verdict: Mapped[str | None] = mapped_column(index=True)
+    """Its reviews in a word: confirmed, rejected or partly."""
 
     calling_ae: Mapped[str] = mapped_column(default="")
     called_ae: Mapped[str] = mapped_column(default="")
@@ -136,6 +136,10 @@ class Entry(Table):
         """Its instances whose files are in the spool."""
         return [one for one in self.instances if one.role in roles and one.path]
 
+    def sum_up_verdicts(self) -> None:
+        wholes = {one.verdicts.get("0", "partly") for one in self.routed_analyses if one.verdicts}
+        self.verdict = "partly" if len(wholes) > 1 else next(iter(wholes), None)
+
     def reopen(self) -> None:
         """Back to the start. Findings that stand are not made again."""
         self.state, self.job, self.reason = State.RECEIVING, None, None
@@ -177,7 +181,7 @@ class Analysis(Table):
     """None until there are findings, and again when they are out of date."""
     headline: Mapped[str | None]
     failure: Mapped[str | None]
-    name: Mapped[str | None]
+    name: Mapped[str | None] = mapped_column(index=True)
     version: Mapped[str | None]
     sha256: Mapped[str | None]
     verdicts: Mapped[dict[str, str]] = mapped_column(default=dict)
@@ -268,7 +272,7 @@ class User(Table):
     name: Mapped[str] = mapped_column(primary_key=True)
     password_hash: Mapped[str | None]
     link_hash: Mapped[str | None]
-    """Of a link that signs in once."""
+    """Of the token in a link that signs in."""
     link_until: Mapped[float | None]
     session_key: Mapped[str]
     """Changing it ends every session."""

@@ -81,7 +81,7 @@ class Analyst:
         return Task(
             level_files(entry, spool),
             spool.folder(entry.id) / analysis.folder if entry.is_whole else None,
-            list(dict.fromkeys(writers or DEFAULT_RESULTS)),
+            [*dict.fromkeys(writers or DEFAULT_RESULTS), "review"],
         )
 
     def _is_current(self, job: str, slide_id: str) -> bool:
@@ -106,6 +106,7 @@ class Analyst:
         if written:
             # A verdict was on the earlier findings.
             entry.delivered_at, analysis.verdicts = None, {}
+            entry.sum_up_verdicts()
         entry.instances.extend(written.values())
         by = f"{model.name} {model.version}, sha256 {model.sha256}"
         note(entry, "analysed", f"{result.headline} Model {by}.")

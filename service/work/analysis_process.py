@@ -13,6 +13,7 @@ from slidelane.dicom_io.core.findings import Findings, ModelIdentity, Status
 from slidelane.dicom_io.slides.levels import slide_of
 from slidelane.dicom_io.slides.slide import Slide
 from slidelane.plugins import TissueModel, analyse, load_model, write_results
+from slidelane.plugins.model import CARD
 from slidelane.plugins.output import FINDINGS
 from slidelane.plugins.registry import Registry
 from slidelane.service.store.records import read_instances
@@ -50,7 +51,7 @@ def serve_tasks(parent: Connection, name: str, allowed_plugins: Sequence[str] | 
             key = _analysed_files(slide, model)
             findings = remembered.pop(key, None) or analyse(slide, model)
             if task.folder:
-                _write(slide, findings, task.folder, task.results, model.registry)
+                _write(slide, findings, task.folder, task.results, model)
             elif key:
                 remembered = dict([*remembered.items(), (key, findings)][-_REMEMBERED_SLIDES:])
             parent.send(Outcome(findings.status, findings.headline, findings.model))
@@ -79,7 +80,7 @@ def _analysed_files(slide: Slide, model: TissueModel) -> object:
 
 
 def _write(
-    slide: Slide, findings: Findings, folder: Path, results: Sequence[str], registry: Registry
+    slide: Slide, findings: Findings, folder: Path, results: Sequence[str], model: TissueModel
 ) -> None:
     for scratch in folder.parent.glob(".partial-*"):
         shutil.rmtree(scratch, ignore_errors=True)
@@ -94,4 +95,7 @@ def _write(
             findings.level_mpp,
         ):
             return
-    write_results(slide, findings, folder, results, registry)
+    write_results(slide, findings, folder, results, model.registry)
+    if (model.folder / CARD).exists():
+        # The review page shows the card of the version that ran.
+        shutil.copyfile(model.folder / CARD, folder / CARD)

@@ -6,6 +6,9 @@ import time
 
 from sqlalchemy.exc import IntegrityError
 
+from slidelane.dicom_io.core.errors import NetworkError, UnreachableError
+from slidelane.service.destinations import archive_at
+from slidelane.service.settings.values import Settings
 from slidelane.service.store.ledger import Ledger, note
 from slidelane.service.store.tables import Outage
 
@@ -31,3 +34,17 @@ def came_up(ledger: Ledger, name: str) -> None:
         if outage := session.get(Outage, name, with_for_update=True):
             session.delete(outage)
             note(session, "reachable", f"the destination {name!r} answers again")
+
+
+def probe(ledger: Ledger, settings: Settings) -> None:
+    """So that the status is true also while no slide is on its way."""
+    for name in settings.destinations:
+        try:
+            archive_at(name, settings).echo()
+        except UnreachableError as error:
+            went_down(ledger, name, str(error))
+            continue
+        except NetworkError:
+            # It is there, though it answers no echo.
+            pass
+        came_up(ledger, name)

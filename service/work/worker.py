@@ -16,11 +16,12 @@ from slidelane.service.work.analysers import Analysers
 from slidelane.service.work.dispatch import Dispatcher
 from slidelane.service.work.labels import attach_labels
 from slidelane.service.work.lanes import start_due_deliveries
+from slidelane.service.work.outages import probe
 from slidelane.service.work.queue import JobKind, JobQueue
 from slidelane.service.work.recovery import Recovery
 from slidelane.service.work.retention import free_confirmed_slides
 
-_TICK_SECONDS, _CHORE_SECONDS = 0.1, 2
+_TICK_SECONDS, _CHORE_SECONDS, _PROBE_SECONDS = 0.1, 2, 60
 
 log = logging.getLogger(__name__)
 
@@ -58,6 +59,9 @@ def working(settings: Settings, ledger: Ledger, name: str) -> Iterator[None]:
         stack.enter_context(repeating(recovery.recover, _CHORE_SECONDS))
         stack.enter_context(
             repeating(lambda: free_confirmed_slides(ledger, settings.spool), _CHORE_SECONDS)
+        )
+        stack.enter_context(
+            repeating(lambda: probe(ledger, settings), _PROBE_SECONDS, at_once=False)
         )
         stack.enter_context(repeating(tick, _TICK_SECONDS))
         yield

@@ -22,7 +22,8 @@ from tests.slides import rescan
 SENDERS, PHANTOMS = 4, 4
 SECONDS_A_FAULT = 5
 MAX_GROWTH_MB = {"worker": 20, "listener": 20, "analysis": 150, "forwarder": 20}
-KEPT_FOR_EVER = {"findings.json", "overlay.jpg", "lesions.geojson"}
+KEPT_FOR_EVER = {"findings.json", "overlay.jpg", "lesions.geojson", "MODEL_CARD.md"}
+KEPT_FOR_EVER |= {"review.json", "backdrop.jpg", "regions.png"}
 
 
 class Soak:

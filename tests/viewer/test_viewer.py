@@ -13,11 +13,9 @@ import numpy as np
 import pytest
 import requests
 from PIL import Image
-from playwright.sync_api import sync_playwright
 
 from slidelane.dicom_io.core.geometry import Size
 from slidelane.dicom_io.slides.conversion import write_pyramid
-from slidelane.plugins.phantom import Phantom
 from tests.forms import Scan, save
 from tests.programs import Orthanc, Service, storescu, wait_for
 from tests.slides import iou, slide_of
@@ -27,22 +25,7 @@ PLUGINS = [
     Path("/usr/share/orthanc/plugins") / f"lib{name}.so"
     for name in ("OrthancDicomWeb", "ServeFolders", "OrthancWSI")
 ]
-OFFLINE = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    "--disable-quic",
-]
 SIZE = Size(1536, 1152)
-
-
-@pytest.fixture(scope="module")
-def marked():
-    """A slide whose lesion is an L, which no turn, mirror or shift leaves in place."""
-    phantom = Phantom(5, SIZE, tissue_share=0, lesion_share=0)
-    phantom.tissue[8:136, 8:184] = True
-    phantom.tumour[20:120, 24:64] = phantom.tumour[80:120, 24:130] = True
-    return phantom
 
 
 @pytest.fixture(scope="module")
@@ -69,16 +52,6 @@ def service(pacs, tmp_path_factory):
         tmp_path_factory.mktemp("service"), "--model", "phantom", "--pacs", pacs.address
     ) as running:
         yield running
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("Chromium is not installed")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(
-            executable_path=chromium, args=[*OFFLINE, "--enable-unsafe-swiftshader"]
-        )
 
 
 class View:

@@ -41,7 +41,7 @@ def examine_fields(sample: LooseFields, model: TissueModel) -> Outcome:
             no_progress,
         )
         solid = share_per_cell(overview.solid, tiling.stride_px, tiling.cells_in(sheet.size))
-        outcome.coverage = measure_coverage(tiles, solid, solid > 0, tiling)
+        outcome.coverage, _ = measure_coverage(tiles, solid, solid > 0, tiling)
         places = [sheet.tiles_of(index).slices for index in every]
         kept = np.maximum([tiles.kept[place].sum() for place in places], 1)
         for name, (combiner, threshold) in variants(model).items():

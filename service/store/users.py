@@ -1,0 +1,91 @@
+"""The web console's accounts."""
+
+import hashlib
+import re
+import secrets
+import time
+from functools import cache
+
+import sqlalchemy as sa
+from argon2 import PasswordHasher
+from argon2.exceptions import VerificationError
+from sqlalchemy.orm import Session
+
+from slidelane.dicom_io.core.errors import SettingsError
+from slidelane.service.store.ledger import Ledger, note, printable
+from slidelane.service.store.tables import User
+
+MIN_PASSWORD_LENGTH, MAX_PASSWORD_LENGTH = 12, 1000
+LINK_SECONDS = 900
+
+
+def plain_name(name: str) -> str:
+    return printable(name).strip().casefold()
+
+
+def set_password(ledger: Ledger, name: str, password: str, actor: str) -> None:
+    """It ends the user's sessions."""
+    if not MIN_PASSWORD_LENGTH <= len(password) <= MAX_PASSWORD_LENGTH:
+        raise SettingsError(f"a password needs at least {MIN_PASSWORD_LENGTH} characters")
+    hashed = PasswordHasher().hash(password)
+    with ledger.writing() as session:
+        user = _found_or_added(session, name)
+        user.password_hash, user.session_key, user.link_hash = hashed, secrets.token_hex(), None
+        note(session, "password-set", f"set the password of {user.name}", actor)
+
+
+def new_link_token(ledger: Ledger, name: str, actor: str, seconds: float = LINK_SECONDS) -> str:
+    token = secrets.token_urlsafe()
+    with ledger.writing() as session:
+        user = _found_or_added(session, name)
+        user.link_hash, user.link_until = _hash_of(token), time.time() + seconds
+        note(session, "link-made", f"made a sign-in link for {user.name}", actor)
+    return token
+
+
+def remove(ledger: Ledger, name: str, actor: str) -> None:
+    with ledger.writing() as session:
+        if not (user := session.get(User, plain_name(name))):
+            raise SettingsError(f"there is no user {name!r}")
+        session.delete(user)
+        note(session, "user-removed", f"removed the user {user.name}", actor)
+
+
+def end_sessions(ledger: Ledger, name: str) -> None:
+    with ledger.writing() as session:
+        if user := session.get(User, name):
+            user.session_key, user.link_hash = secrets.token_hex(), None
+            note(session, "signed-out", "signed out", name)
+
+
+def with_password(ledger: Ledger, name: str, password: str) -> User | None:
+    with ledger.reading() as session:
+        user = session.get(User, plain_name(name))
+    try:
+        # An unknown name takes as long as a known one.
+        PasswordHasher().verify((user and user.password_hash) or _nobodys_hash(), password)
+    except VerificationError:
+        return None
+    return user
+
+
+def with_link(ledger: Ledger, token: str) -> User | None:
+    query = sa.select(User).where(User.link_hash == _hash_of(token), User.link_until > time.time())
+    return next(iter(ledger.all(query)), None)
+
+
+def _found_or_added(session: Session, name: str) -> User:
+    if not re.fullmatch(r"[\w.@-]{1,64}", name := plain_name(name)):
+        raise SettingsError(f"{name!r} cannot name a user: use letters, digits and . @ - _")
+    if not (user := session.get(User, name)):
+        session.add(user := User(name=name, session_key=secrets.token_hex()))
+    return user
+
+
+def _hash_of(token: str) -> str:
+    return hashlib.sha256(token.encode()).hexdigest()
+
+
+@cache
+def _nobodys_hash() -> str:
+    return PasswordHasher().hash(secrets.token_hex())

@@ -1,0 +1,48 @@
+"""The slide list and the status page."""
+
+import math
+from typing import Annotated
+from urllib.parse import urlencode
+
+import sqlalchemy as sa
+from fastapi import APIRouter, Query, Request, Response
+
+from slidelane.service.store import views
+from slidelane.service.store.tables import Analysis, Entry
+from slidelane.service.web.access import Asker
+from slidelane.service.web.api import PAGE_SIZE, Filter, list_slides
+from slidelane.service.web.rendering import render
+from slidelane.service.web.site import OnSite
+from slidelane.service.web.status import counts_by_state, status_of
+
+router = APIRouter(include_in_schema=False)
+
+
+@router.get("/")
+def slides_page(
+    request: Request, site: OnSite, user: Asker, wanted: Annotated[Filter, Query()]
+) -> Response:
+    def link(**changes: object) -> str:
+        values = wanted.model_dump(exclude_defaults=True) | {"page": None} | changes
+        return "/?" + urlencode({key: value for key, value in values.items() if value})
+
+    page = list_slides(site, user, wanted)
+    troubled = sa.select(sa.func.count()).select_from(Entry).where(*views.matching(views.ATTENTION))
+    names = sa.select(Analysis.name).distinct().where(Analysis.name > "").order_by(Analysis.name)
+    return render(
+        request,
+        "slides.html",
+        page=page,
+        pages=math.ceil(page.total / PAGE_SIZE),
+        wanted=wanted,
+        link=link,
+        counts=counts_by_state(site),
+        troubled=site.ledger.all(troubled)[0],
+        models=site.ledger.all(names),
+        settings=site.settings,
+    )
+
+
+@router.get("/status")
+def status_page(request: Request, site: OnSite, user: Asker) -> Response:
+    return render(request, "status.html", status=status_of(site), settings=site.settings)

@@ -1,0 +1,129 @@
+"""The review page, and its pictures."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+from urllib.parse import quote
+
+from fastapi import APIRouter, Depends, HTTPException, Request, Response
+from fastapi import Path as InPath
+from fastapi.responses import FileResponse
+
+from slidelane.dicom_io.results.review import REGIONS, REVIEW
+from slidelane.plugins.model import CARD
+from slidelane.plugins.output import FINDINGS
+from slidelane.service.store import views
+from slidelane.service.store.records import level_files
+from slidelane.service.store.tables import Entry, Role
+from slidelane.service.store.views import AnalysisView, SlideView
+from slidelane.service.web.access import Asker
+from slidelane.service.web.api import Shown
+from slidelane.service.web.preview import TILE_PX, Preview, preview_of
+from slidelane.service.web.rendering import render
+from slidelane.service.web.site import OnSite, Site
+
+_DOWNLOADS = ".dcm", ".geojson"
+_ALSO_DOWNLOADS = FINDINGS, "overlay.jpg"
+
+router = APIRouter(prefix="/slides/{slide_id}", include_in_schema=False)
+Count = Annotated[int, InPath(ge=0, le=10_000)]
+
+
+def _chosen(slide: SlideView, folder: str) -> AnalysisView | None:
+    done = [one for one in slide.analyses if one.status]
+    gravest = [one for one in done if one.status == slide.status]
+    return next((one for one in done if one.folder == folder), next(iter(gravest or done), None))
+
+
+def _results(site: OnSite, slide: Shown, analysis: str = "") -> Path | None:
+    chosen = _chosen(slide, analysis)
+    return site.ledger.spool.folder(slide.id) / chosen.folder if chosen else None
+
+
+Results = Annotated[Path | None, Depends(_results)]
+
+
+def _preview(site: Site, slide_id: str, results: Path | None) -> Preview | None:
+    with site.ledger.reading() as session:
+        files = level_files(session.get_one(Entry, slide_id), site.ledger.spool)
+    return preview_of(files, results)
+
+
+@router.get("")
+def review_page(
+    request: Request, site: OnSite, slide: Shown, results: Results, analysis: str = ""
+) -> Response:
+    with site.ledger.reading() as session:
+        entry = session.get_one(Entry, slide.id)
+        series = next((one.series_uid for one in entry.instances if one.role == Role.LEVEL), "")
+        events = views.events(session, slide.id, 200)
+    preview, files = _preview(site, slide.id, results), sorted(results.glob("*")) if results else []
+    contents = {
+        file.name: file.read_text(encoding="utf-8")
+        for file in files
+        if file.name in (FINDINGS, REVIEW, CARD)
+    }
+    scene: dict[str, Any] = json.loads(contents.get(REVIEW, "{}"))
+    chosen = _chosen(slide, analysis)
+    # Without its map, a slide with lesions would look as if it had none.
+    if preview and (scene or not chosen):
+        scene |= {
+            "size": preview.size,
+            "mpp": preview.mpp,
+            "levels": preview.levels,
+            "tile": TILE_PX,
+        }
+    links = {"study_uid": slide.study_uid, "series_uid": series, "accession": slide.accession}
+    links |= {"container": slide.container, "patient_id": entry.patient_id}
+    viewer_url = site.settings.web.viewer_url
+    return render(
+        request,
+        "review.html",
+        slide=slide,
+        patient=(entry.patient_name, entry.patient_id),
+        analysis=chosen,
+        found=json.loads(contents.get(FINDINGS, "null")),
+        card=contents.get(CARD),
+        scene=scene | {"slide": slide.id, "analysis": chosen.folder if chosen else ""},
+        downloads=[
+            one.name for one in files if one.suffix in _DOWNLOADS or one.name in _ALSO_DOWNLOADS
+        ],
+        events=[event for event in reversed(events) if event.action != "viewed"],
+        viewer_url=viewer_url
+        and viewer_url.format_map({key: quote(text, safe="") for key, text in links.items()}),
+        settings=site.settings,
+    )
+
+
+@router.get("/tiles/{halvings}/{column}/{row}")
+def tile(
+    site: OnSite, slide: Shown, results: Results, halvings: Count, column: Count, row: Count
+) -> Response:
+    preview = _preview(site, slide.id, results)
+    return _jpeg(
+        preview.tile(halvings, column, row) if preview and halvings < preview.levels else None
+    )
+
+
+@router.get("/thumbnail")
+def thumbnail(site: OnSite, user: Asker, slide_id: str) -> Response:
+    """Seen in the list, which is audited as a whole."""
+    site.audit_view(user, "the list of slides")
+    with site.ledger.reading() as session:
+        slide = views.view_of(views.find(session, slide_id))
+    results = _results(site, slide)
+    preview = preview_of([], results) or _preview(site, slide.id, results)
+    return _jpeg(preview.thumbnail() if preview else None)
+
+
+@router.get("/regions")
+def regions(results: Results) -> Response:
+    if not results or not (results / REGIONS).exists():
+        raise HTTPException(404, "The slide has no map.")
+    return FileResponse(results / REGIONS)
+
+
+def _jpeg(content: bytes | None) -> Response:
+    if not content:
+        raise HTTPException(404, "There is no such picture.")
+    return Response(content, media_type="image/jpeg")

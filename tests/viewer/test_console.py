@@ -1,0 +1,215 @@
+"""The web console in Chromium. SCREENSHOTS names a folder for pictures of its pages."""
+
+import io
+import os
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+from PIL import Image
+from playwright.sync_api import expect
+from pydicom.uid import generate_uid
+
+from slidelane.dicom_io.core.geometry import Size
+from slidelane.dicom_io.slides.conversion import write_pyramid
+from slidelane.plugins.phantom import Phantom
+from tests.programs import Orthanc, Service, storescu
+from tests.slides import iou, rescan
+
+PASSWORD = "correct horse battery"
+SCREENS = {
+    "desktop": {"viewport": {"width": 1280, "height": 800}},
+    "phone": {
+        "viewport": {"width": 390, "height": 760},
+        "device_scale_factor": 2,
+        "is_mobile": True,
+        "has_touch": True,
+    },
+}
+expect.set_options(timeout=60_000)
+
+
+@pytest.fixture(scope="module")
+def pacs(tmp_path_factory):
+    return Orthanc(tmp_path_factory.mktemp("orthanc"))
+
+
+@pytest.fixture(scope="module")
+def service(pacs, tmp_path_factory):
+    settings = {
+        "pacs": pacs.address,
+        "routes": [{"name": "drawn slides", "called_ae": "SLIDELANE", "models": "phantom"}],
+        "listener": {"port": pacs.caller_port},
+        "web": {"viewer_url": "https://viewer.example.org/{study_uid}?a={accession}"},
+    }
+    with Service(tmp_path_factory.mktemp("service"), **settings) as running:
+        assert running.run("users", "add", "Reader", typed=PASSWORD).returncode == 0
+        yield running
+
+
+@pytest.fixture(params=SCREENS)
+def page(browser, service, request):
+    page, faults = browser.new_context(**SCREENS[request.param]).new_page(), []
+    page.screen = request.param
+    page.on("pageerror", lambda error: faults.append(error))
+    page.on("dialog", lambda dialog: faults.append("a script ran"))
+    page.on("console", lambda line: "Content Security" in line.text and faults.append(line.text))
+    page.on(
+        "request",
+        lambda one: one.url.startswith((service.url, "blob:", "data:")) or faults.append(one.url),
+    )
+    page.goto(service.url)
+    shoot(page, "sign-in")
+    page.get_by_label("Name").fill("reader")
+    page.get_by_label("Password").fill(PASSWORD)
+    page.get_by_role("button", name="Sign in").click()
+    expect(page.get_by_role("link", name="Status")).to_be_visible()
+    yield page
+    page.context.close()
+    assert faults == []
+
+
+def shoot(page, name):
+    assert page.evaluate("document.documentElement.scrollWidth") <= page.viewport_size["width"]
+    if folder := os.environ.get("SCREENSHOTS"):
+        page.wait_for_timeout(700)
+        page.screenshot(path=Path(folder) / f"{page.screen}-{name}.png")
+
+
+def seen_in_the_viewer(page, size):
+    """The screen, warped back onto the slide's pixels."""
+    page.wait_for_function(
+        "() => viewer.world.getItemAt(0)?.getFullyLoaded() && !viewer.isAnimating()"
+    )
+    page.wait_for_timeout(300)
+    left, top, width = page.evaluate(
+        "() => { const { corner, pxPerUm } = placement(); "
+        "return [corner.x, corner.y, pxPerUm * widthUm].map((one) => one * devicePixelRatio) }"
+    )
+    screen = np.asarray(Image.open(io.BytesIO(page.locator("#viewer").screenshot())).convert("RGB"))
+    warp = np.array([[1, 0, -left], [0, 1, -top]]) * size.width / width
+    return cv2.warpAffine(screen, warp, size).astype(int)
+
+
+def test_the_list_begins_empty(page):
+    expect(page.get_by_text("No slides yet")).to_be_visible()
+    shoot(page, "empty")
+    page.goto(page.url + "slides/absent")
+    expect(page.get_by_text("No slide's id begins with")).to_be_visible()
+    shoot(page, "not-found")
+
+
+def test_a_slide_from_arrival_through_a_failed_delivery_to_its_review(
+    page, service, pacs, marked, tmp_path
+):
+    name, accession = "<script>alert(1)</script>^Ann", f"<b>&{page.screen}"
+    files = write_pyramid(marked.slide(), tmp_path / "drawn")
+    files = rescan(
+        files,
+        tmp_path,
+        PatientName=name,
+        AccessionNumber=accession,
+        StudyInstanceUID=generate_uid(),
+    )
+    assert storescu(service.port, *files).returncode == 0
+    row = page.locator("article", has_text=accession)
+    expect(row).to_contain_text("Cannot reach ORTHANC")
+    expect(row).to_contain_text("Lesions found")
+    shoot(page, "list-undelivered")
+    page.get_by_role("link", name="Status").click()
+    expect(page.get_by_text("The destination pacs is down.")).to_be_visible()
+    shoot(page, "status-down")
+    page.go_back()
+    with page.expect_response("**/retry") as answer:
+        row.get_by_role("button", name="Retry").click()
+    assert answer.value.ok
+    with pacs.running():
+        expect(row).to_contain_text("Delivered")
+    row.get_by_role("link").click()
+
+    expect(page.locator("#identity")).to_contain_text("<script>alert(1)</script>, Ann")
+    link = page.get_by_role("link", name="Open in the viewer").get_attribute("href")
+    assert link.endswith(f"?a=%3Cb%3E%26{page.screen}")
+    page.wait_for_selector("#map")
+    tinted = seen_in_the_viewer(page, marked.size)
+    page.get_by_label("Colour-blind").check()
+    assert seen_in_the_viewer(page, marked.size)[400, 350, 2] > tinted[400, 350, 2] + 30
+    page.get_by_label("Overlay").uncheck()
+    plain = seen_in_the_viewer(page, marked.size)
+    shown, drawn = (cv2.blur(one.astype(np.float32), (15, 15)) for one in (plain, marked.read_all()))
+    assert np.median(np.abs(shown - drawn)[marked.tumour.repeat(8, 0).repeat(8, 1)]) < 4
+    assert iou(np.abs(tinted - plain).max(axis=-1) > 15, marked.tumour) > 0.7
+    page.get_by_label("Overlay").check()
+
+    bar, width_px = page.locator("#scale span"), page.evaluate("placement().pxPerUm * widthUm")
+    length, unit = bar.inner_text().split()
+    share = bar.bounding_box()["width"] / width_px
+    assert share * marked.size.width * 4 == pytest.approx(
+        int(length) * {"mm": 1000, "µm": 1}[unit], 0.02
+    )
+
+    page.get_by_role("button", name="Confirm: tumour").click()
+    expect(page.get_by_role("button", name="Confirm: tumour")).to_have_attribute(
+        "aria-pressed", "true"
+    )
+    page.locator(".lesions").get_by_role("button", name="Reject").click()
+    expect(page.locator(".lesions .rejected")).to_have_attribute("aria-pressed", "true")
+    assert service.slides()[-1].analyses[0].verdicts == {"0": "confirmed", "1": "rejected"}
+    trail = service.run("jobs", "show", service.slides()[-1].id).stdout
+    for detail in "asked to try again", "viewed the slide", "rejected lesion 1":
+        assert any("reader" in line and detail in line for line in trail.splitlines())
+
+
+def test_an_unrouted_slide_is_routed_from_the_list(page, service, marked, tmp_path):
+    files = write_pyramid(marked.slide(), tmp_path / "drawn")[2:]
+    files = rescan(files, tmp_path, AccessionNumber=f"U-{page.screen}")
+    assert storescu(service.port, *files, called="OTHER").returncode == 0
+    row = page.locator("article", has_text=f"U-{page.screen}")
+    expect(row).to_contain_text("No route matches it")
+    shoot(page, "list-unrouted")
+    row.get_by_label("Route").select_option("drawn slides")
+    row.get_by_role("button", name="Route").click()
+    expect(row).to_contain_text("Not analysable")
+    row.get_by_role("link").click()
+    expect(page.get_by_text("This is not a negative result.")).to_be_visible()
+    shoot(page, "review-not-analysable")
+
+
+@pytest.fixture(scope="module")
+def reference_slide(service, tmp_path_factory):
+    files = write_pyramid(
+        Phantom(0, Size(7263, 5505)).slide(), tmp_path_factory.mktemp("reference")
+    )
+    files = rescan(files, files[0].parent, AccessionNumber="DEMO-0001")
+    return service.send(files, "delivering")
+
+
+def test_the_first_view_of_the_reference_slide_is_small_and_zooms(page, service, reference_slide):
+    devtools, sizes = page.context.new_cdp_session(page), []
+    devtools.send("Network.enable")
+    devtools.send("Network.setCacheDisabled", {"cacheDisabled": True})
+    devtools.on("Network.loadingFinished", lambda done: sizes.append(done["encodedDataLength"]))
+    page.goto(f"{service.url}/slides/{reference_slide.id}")
+    page.wait_for_selector("#map")
+    seen_in_the_viewer(page, Size(100, 100))
+    print(f"The first view on a {page.screen} took {sum(sizes):,.0f} bytes")
+    assert 100_000 < sum(sizes) < 1_000_000
+    shoot(page, "review")
+
+    whole = page.evaluate("placement().pxPerUm")
+    if page.screen == "phone":
+        for kind, spread in [("touchStart", 20), *(("touchMove", 20 + 10 * at) for at in range(8))]:
+            fingers = [{"x": 195 + side * spread, "y": 220, "id": side + 1} for side in (-1, 1)]
+            devtools.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": fingers})
+        devtools.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
+        page.wait_for_function(f"() => placement().pxPerUm > {2 * whole}")
+    page.locator('[data-lesion="3"]').click()
+    seen_in_the_viewer(page, Size(100, 100))
+    off_centre_um = page.evaluate(
+        "() => { const [x, y, width, height] = boundsOf(scene.lesions[2][0]), "
+        "centre = viewer.viewport.getCenter(true).times(widthUm); "
+        "return Math.hypot(x + width / 2 - centre.x, y + height / 2 - centre.y) }"
+    )
+    assert (off_centre_um < 50, page.evaluate("placement().pxPerUm") > 1.5 * whole) == (True, True)
+    shoot(page, "review-lesion")

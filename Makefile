@@ -5,7 +5,7 @@ SOURCES := $(shell find dicom_io plugins service -type f -not -name '*.pyc' | so
 INSTALLED := .venv/installed-$(SOURCES)
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: install demo test check soak bench
+.PHONY: install demo test check soak bench bench-peers
 
 install: $(INSTALLED)
 
@@ -37,4 +37,13 @@ soak: install
 	$(BIN)/python -m tests.soak --postgresql $(SOAK_OPTIONS)
 
 bench: install
-	$(BIN)/python benchmarks/reference_job.py $(BENCH_OPTIONS)
+	$(BIN)/python -m benchmarks.reference_job $(BENCH_OPTIONS)
+
+PEERS ?= .venv-peers
+$(PEERS)/installed:
+	$(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/pip install --quiet tiatoolbox==2.1.3
+	touch $@
+
+bench-peers: install $(PEERS)/installed
+	$(BIN)/python -m benchmarks.reference_job --peer $(PEERS)/bin/python $(BENCH_OPTIONS)

@@ -7,8 +7,10 @@ from pathlib import Path
 from slidelane.plugins import load_model
 from slidelane.plugins.manifest import Choice, write_manifest
 
+PRECISIONS = "float32", "bfloat16", "int8"
 
-def write_paper_model(folder: Path) -> None:
+
+def write_paper_model(folder: Path, precision: str = "float32") -> None:
     phantom = load_model("phantom")
     method = phantom.manifest.segmentation
     sift = tuple(
@@ -16,12 +18,13 @@ def write_paper_model(folder: Path) -> None:
     )
     changes = {
         "name": "paper-reference",
-        "segmentation": method.model_copy(update={"sift": sift}),
+        "segmentation": method.model_copy(update={"sift": sift, "precision": precision}),
         "screen": Choice(name="none"),
     }
     folder.mkdir(parents=True, exist_ok=True)
     for fold in method.folds:
-        shutil.copyfile(phantom.folder / fold.file, folder / fold.file)
+        for name in fold.file, fold.int8.file:
+            shutil.copyfile(phantom.folder / name, folder / name)
     write_manifest(phantom.manifest.model_copy(update=changes), folder)
     (folder / "MODEL_CARD.md").write_text(f"# paper-reference\n\n{__doc__}\nFor timing only.\n")
 
@@ -29,4 +32,5 @@ def write_paper_model(folder: Path) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", metavar="DIR", type=Path)
-    write_paper_model(parser.parse_args().folder)
+    parser.add_argument("--precision", choices=PRECISIONS, default="float32")
+    write_paper_model(**vars(parser.parse_args()))

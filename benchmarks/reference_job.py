@@ -1,127 +1,163 @@
-"""Time the reference job beside tile-by-tile Keras with the same weights, each in its own process.
+"""Time the reference job in each precision, at ten times its area, and beside a peer.
 
 Slidelane's time runs from DICOM files on disk to result objects on disk, with a warm model.
-Keras's is that of its networks alone, on the tiles that Slidelane kept, at its best batch size.
 """
 
 import argparse
-import multiprocessing
 import os
-import resource
 import statistics
+import subprocess
 import sys
 import tempfile
-import time
-from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
-from paper_model import write_paper_model
 
-from slidelane.dicom_io.core.geometry import Box, Size
+from benchmarks.measuring import in_own_process, peak_gb, timed
+from benchmarks.paper_model import PRECISIONS, write_paper_model
+from slidelane.dicom_io.core.parallel import THREADS, in_parallel
 from slidelane.dicom_io.core.progress import no_progress
 from slidelane.dicom_io.slides.conversion import write_pyramid
-from slidelane.plugins import Overview, analyse, load_model, open_slides, write_results
+from slidelane.plugins import Overview, Size, analyse, load_model, open_slide, write_results
+from slidelane.plugins.networks.lowering import Convolution
+from slidelane.plugins.networks.on_litert import LiteRtRunner
+from slidelane.plugins.networks.weights import read_weights
 from slidelane.plugins.phantom import Phantom
+from slidelane.plugins.stages.stain import lab_statistics
 from slidelane.plugins.stopwatch import Stopwatch
 from slidelane.plugins.survey import survey_slide
 
 REFERENCE_SIZE = Size(7263, 5505)
-MIN_RATIO, MAX_GB = 15, 1.5
-# Keras's large buffers would otherwise be mapped and faulted in anew for every batch.
-KERAS_ENVIRONMENT = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": str(2**31)}
+MIN_RATIOS, MIN_IOU = {"float32": 20, "int8": 50}, 0.99
+MAX_GB, MAX_GB_AT_TEN_TIMES = 1.5, 2
 
 
 def draw_slide(folder, seed, scale):
     size = Size(*(round(side * scale) for side in REFERENCE_SIZE))
-    write_pyramid(Phantom(seed, size).slide(), folder / "slide")
+    write_pyramid(Phantom(seed, size).slide(), folder)
     return size
 
 
-def time_slidelane(folder, runs):
-    model = load_model(folder / "model")
+def time_slidelane(slide_folder, model_folder, runs):
+    model = load_model(model_folder)
     model.warm()
-    seconds = []
-    for run in range(runs):
-        started = time.perf_counter()
-        (slide,) = open_slides(folder / "slide").values()
-        findings = write_results(slide, analyse(slide, model), folder / f"results-{run}")
-        seconds.append(time.perf_counter() - started)
-    peak_gb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
-    return seconds, peak_gb, findings.seconds
+
+    def job():
+        slide = open_slide(slide_folder)
+        return write_results(slide, analyse(slide, model), slide_folder.with_name("results"))
+
+    seconds, (*_, findings) = zip(*(timed(job) for _ in range(runs)), strict=True)
+    return statistics.median(seconds), peak_gb(), findings
 
 
-def time_keras(folder, most_tiles):
-    from slidelane.plugins.networks.backend import keras
+def useful_multiplications(model_folder, tiles):
+    """What a dense pass needs where the tissue has no edges."""
+    total = 0
+    for network in (classifier := load_model(model_folder).segmentation).lowered:
+        places = classifier.tiling.stride_px**2
+        for step in chain(*network.early, network.late):
+            total += places * step.kernel.size if isinstance(step, Convolution) else 0
+            places /= step.stride**2
+    return total * tiles
 
-    model = load_model(folder / "model")
-    classifier, tile_px = model.segmentation, model.manifest.segmentation.tile_px
-    (slide,) = open_slides(folder / "slide").values()
-    dense = survey_slide(slide, model, Stopwatch(), no_progress).tiles
-    networks = []
-    for fold in classifier.networks:
-        layers = classifier.architecture.layers(tile_px)
-        networks.append(keras.Sequential([keras.Input((tile_px, tile_px, 3)), *layers]))
-        networks[-1].set_weights(fold.get_weights())
-    kept = np.argwhere(dense.kept)
-    places = np.random.default_rng(0).permutation(kept)[:most_tiles]
 
+def peak_multiplications(precision):
+    """A second, on every core: a matrix product whose operands stay in the cache."""
+    wide = np.random.default_rng(0).normal(0, 0.01, (1, 1, 1024, 256)).astype(np.float32)
+    product = Convolution(wide, np.zeros(256, np.float32), "relu", 1)
+    runner, repeats = LiteRtRunner([product], 1024, precision, Size(32, 32)), 500
+
+    def multiply(_):
+        output = np.empty((32, 32, 256), precision)
+        for _ in range(repeats):
+            runner.run(np.ones((1, 1, 1024), precision), output)
+
+    seconds = min(timed(lambda: list(in_parallel(multiply, range(THREADS))))[0] for _ in range(3))
+    return THREADS * repeats * 32 * 32 * wide.size / seconds
+
+
+def describe_for_peer(folder):
+    """The same weights, tiles and stain transform, and our scores to check its own against."""
+    model, slide = load_model(folder / "float32"), open_slide(folder / "slide")
+    classifier = model.segmentation
+    tiles = survey_slide(slide, model, Stopwatch(), no_progress).tiles
     with classifier.open(slide) as (raster, _):
-        normalise = classifier.stain.fit(Overview.of(raster))
-
-        def run(places, batch):
-            seconds, difference = 0.0, 0.0
-            for start in range(0, len(places), batch):
-                some = places[start : start + batch]
-                corners = (some * classifier.tiling.stride_px + 1).tolist()
-                boxes = [Box(x, y, x + tile_px, y + tile_px) for y, x in corners]
-                tiles = np.stack([normalise(raster.read(box)) for box in boxes]).astype(np.float32)
-                started = time.perf_counter()
-                scores = [network.predict_on_batch(tiles) for network in networks]
-                seconds += time.perf_counter() - started
-                difference = max(difference, np.abs(scores - dense.scores[:, *some.T]).max())
-            return seconds, difference
-
-        def trial(batch):
-            run(places[:batch], batch)
-            return run(places[:256], batch)[0]
-
-        batch = min((2, 4, 8, 16, 32, 64), key=trial)
-        seconds, difference = run(places, batch)
-    return seconds * len(kept) / len(places), len(kept), len(places), batch, difference
+        statistics = lab_statistics(Overview.of(raster))
+    weights = {
+        f"weights-{number}-{at:02}": array
+        for number, fold in enumerate(classifier.method.folds)
+        for at, array in enumerate(read_weights(model.folder / fold.file))
+    }
+    np.savez(
+        folder / "job.npz",
+        corners=np.argwhere(tiles.kept)[:, ::-1] * classifier.tiling.stride_px + 1,
+        scores=tiles.scores[..., 0].mean(axis=0)[tiles.kept],
+        stain=[*statistics, classifier.stain.mean, classifier.stain.spread],
+        **weights,
+    )
 
 
-def in_own_process(work, *arguments):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(work, *arguments).result()
+def time_peer(python, folder):
+    in_own_process(describe_for_peer, folder)
+    # Its large buffers would otherwise be mapped and faulted in anew for every batch.
+    tuned = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": str(2**31)}
+    script = Path(__file__).with_name("tiatoolbox_peer.py")
+    subprocess.run([python, script, folder], env=os.environ | tuned, check=True)
+    return float((folder / "peer-seconds").read_text())
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=0, help="which phantom")
-    parser.add_argument("--scale", type=float, default=1, help="of the slide's sides")
-    parser.add_argument("--runs", type=int, default=3)
-    parser.add_argument("--keras-tiles", type=int, help="time this many, and scale up to all")
-    options = parser.parse_args()
+    parser.add_argument("--runs", type=int, default=5)
+    parser.add_argument("--peer", metavar="PYTHON", help="of an environment with TIAToolbox")
+    options, report = parser.parse_args(), partial(print, flush=True)
     with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        write_paper_model(folder / "model")
-        size = in_own_process(draw_slide, folder, options.seed, options.scale)
-        print(f"Phantom {options.seed}: {size.width} x {size.height} px, {os.cpu_count()} cores")
-        seconds, peak_gb, stages = in_own_process(time_slidelane, folder, options.runs)
-        ours = statistics.median(seconds)
-        print(f"Slidelane: {ours:.2f} s (median of {np.round(seconds, 2)}), peak {peak_gb:.2f} GB")
-        print(
-            "  " + ", ".join(f"{stage} {spent:.2f}" for stage, spent in stages.items()), flush=True
-        )
-        os.environ.update(KERAS_ENVIRONMENT)
-        theirs, kept, timed, batch, difference = in_own_process(
-            time_keras, folder, options.keras_tiles
-        )
-    print(f"Keras, tile by tile: {theirs:.1f} s for {kept} tiles ({timed} timed, batch {batch})")
-    print(f"Largest difference in a tile's score: {difference:.1e}")
-    print(f"Ratio: {theirs / ours:.1f}x (target {MIN_RATIO}x, in under {MAX_GB} GB)")
-    return theirs / ours >= MIN_RATIO and peak_gb < MAX_GB and difference < 1e-4
+        folder, ours, targets = Path(scratch), {}, []
+        size = in_own_process(draw_slide, folder / "slide", options.seed, 1)
+        report(f"Phantom {options.seed}: {size.width} x {size.height} px, {os.cpu_count()} cores")
+        for precision in PRECISIONS:
+            write_paper_model(folder / precision, precision)
+            seconds, memory, findings = ours[precision] = in_own_process(
+                time_slidelane, folder / "slide", folder / precision, options.runs
+            )
+            mask, exact = findings.tumour.mask, ours["float32"][2].tumour.mask
+            iou = (mask & exact).sum() / (mask | exact).sum()
+            report(
+                f"{precision}: {seconds:.2f} s, peak {memory:.2f} GB, IoU with float32 {iou:.4f}"
+            )
+            report("  " + ", ".join(f"{key} {one:.2f}" for key, one in findings.seconds.items()))
+            if precision in MIN_RATIOS:
+                rate = useful_multiplications(folder / precision, findings.tiles_kept)
+                rate, peak = rate / findings.seconds["segment"], peak_multiplications(precision)
+                report(
+                    f"  useful work is {rate / peak:.0%} of {peak / 1e9:.0f} G multiplications/s"
+                )
+            targets += [memory < MAX_GB, iou >= MIN_IOU]
+
+        in_own_process(draw_slide, folder / "large", options.seed, 10**0.5)
+        for precision in MIN_RATIOS:
+            seconds, memory, findings = in_own_process(
+                time_slidelane, folder / "large", folder / precision, 1
+            )
+            slower, more = (
+                seconds / ours[precision][0],
+                findings.tiles_kept / ours[precision][2].tiles_kept,
+            )
+            report(
+                f"{precision}, ten times the area: {seconds:.1f} s, {slower:.1f}x the time for "
+                f"{more:.1f}x the tiles, peak {memory:.2f} GB"
+            )
+            targets.append(memory < MAX_GB_AT_TEN_TIMES)
+
+        if options.peer:
+            theirs = time_peer(options.peer, folder)
+            for precision, (seconds, _, _) in ours.items():
+                report(f"Ratio in {precision}: {theirs / seconds:.1f}x")
+                targets.append(theirs / seconds >= MIN_RATIOS.get(precision, 0))
+    return all(targets)
 
 
 if __name__ == "__main__":

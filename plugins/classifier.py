@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from safetensors.numpy import load_file
 
 from slidelane.dicom_io.core.errors import ModelError
 from slidelane.dicom_io.core.geometry import Box, Floats, Mask, Pixels, white_pixels
@@ -25,7 +26,11 @@ from slidelane.plugins.kinds import (
     Transform,
 )
 from slidelane.plugins.manifest import Choice, Method
+from slidelane.plugins.networks.dense import DenseEnsemble, engine_for
+from slidelane.plugins.networks.int8 import for_int8
+from slidelane.plugins.networks.lowering import Lowered, lower
 from slidelane.plugins.registry import Registry
+from slidelane.plugins.stages.segment import Dense
 from slidelane.plugins.tiles import Block, Tiling
 from slidelane.plugins.tissue import Overview
 
@@ -63,8 +68,13 @@ class TileClassifier:
             Segmenter, method.segment or Choice(name=self.architecture.segment)
         )
         self.tiling = _tiling(self.architecture, method)
+        self.is_dense = type(self.segment) is Dense
+        if method.precision != "float32" and not self.is_dense:
+            raise ModelError(f"{method.precision} is only for the segment stage 'dense'")
         for fold in method.folds:
             fold.check(folder)
+            if fold.int8:
+                fold.int8.check(folder)
 
     def choose_level(self, slide: Slide) -> Level:
         """Stages never see patient data, so the levels come without their headers."""
@@ -133,10 +143,34 @@ class TileClassifier:
             return [self.architecture.load(one, self.method.tile_px, self.outputs) for one in paths]
 
     @cached_property
+    def lowered(self) -> list[Lowered]:
+        """One for each fold, in float32."""
+        method, tiling = self.method, self.tiling
+        with blaming(self.architecture):
+            return [
+                lower(
+                    self.architecture.load_layers(
+                        self.folder / fold.file, method.tile_px, self.outputs
+                    ),
+                    tiling.footprint_px,
+                    tiling.stride_px,
+                )
+                for fold in method.folds
+            ]
+
+    @cached_property
     def _scorer(self) -> Scorer:
-        networks = self.networks
-        with blaming(self.segment):
-            return self.segment.prepare(networks, self.tiling.stride_px)
+        if not self.is_dense:
+            networks = self.networks
+            with blaming(self.segment):
+                return self.segment.prepare(networks, self.tiling.stride_px)
+        folds, precision = self.lowered, self.method.precision
+        if precision == "int8":
+            files = [self.folder / fold.int8.file for fold in self.method.folds if fold.int8]
+            folds = [
+                for_int8(fold, load_file(file)) for fold, file in zip(folds, files, strict=True)
+            ]
+        return DenseEnsemble(folds, precision, engine_for(precision))
 
 
 def _tiling(architecture: Architecture, method: Method) -> Tiling:

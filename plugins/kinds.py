@@ -11,6 +11,7 @@ from slidelane.dicom_io.core.geometry import Floats, Mask, Pixels, Spacing
 from slidelane.dicom_io.core.validation import Strict
 from slidelane.dicom_io.slides.raster import Raster
 from slidelane.dicom_io.slides.slide import Level, Slide
+from slidelane.plugins.networks.lowering import Layer, layers_of
 from slidelane.plugins.networks.weights import load_weights
 from slidelane.plugins.tiles import Block, Tiling
 from slidelane.plugins.tissue import Overview
@@ -167,6 +168,10 @@ class Architecture(Stage):
     def load(self, path: Path, tile_px: int, outputs: int) -> Network:
         """A trained network from a fold's file."""
         return load_weights(self.build(tile_px, outputs), path)
+
+    def load_layers(self, path: Path, tile_px: int, outputs: int) -> list[Layer]:
+        """As `load`, for the `dense` stage."""
+        return layers_of(self.load(path, tile_px, outputs))
 
     def start_training(self, network: Network) -> Network:
         """Set any pretrained weights, and give the model to fit: the network or a part of it.

@@ -12,6 +12,7 @@ from slidelane.dicom_io.core.errors import ModelError
 from slidelane.dicom_io.core.files import sha256_of
 from slidelane.dicom_io.core.validation import Strict, checked, read_toml
 from slidelane.plugins.kinds import Stage
+from slidelane.plugins.networks.dense import Precision
 
 MANIFEST = "model.toml"
 FORMAT_VERSION = 1
@@ -48,8 +49,8 @@ class Concept(Strict):
         return Code(self.value, self.scheme, self.meaning)
 
 
-class Fold(Strict):
-    file: Name
+class StoredFile(Strict):
+    file: Annotated[Name, Field(max_length=64)]
     sha256: str
 
     @classmethod
@@ -62,6 +63,11 @@ class Fold(Strict):
             raise ModelError(f"the weights {path} are missing")
         if sha256_of(path) != self.sha256:
             raise ModelError(f"the weights {path} do not match their checksum in the manifest")
+
+
+class Fold(StoredFile):
+    int8: StoredFile | None = None
+    """Its calibration."""
 
 
 class Method(Strict):
@@ -79,6 +85,7 @@ class Method(Strict):
         Choice(name="entropy-rails"),
     )
     segment: Choice | None = None
+    precision: Precision = "float32"
     folds: tuple[Fold, ...] = Field((), max_length=16)
 
 
@@ -177,6 +184,10 @@ class Manifest(Description):
         for key, method in ("segmentation", self.segmentation), ("subtyping", self.subtyping):
             if method and not method.folds:
                 raise ValueError(f"{key}.folds names no weights")
+            if method and method.precision == "int8" and not all(one.int8 for one in method.folds):
+                raise ValueError(
+                    f"{key}.precision: int8 needs calibration; run `slidelane quantise`"
+                )
         return self
 
     @property

@@ -36,6 +36,7 @@ class TissueModel:
             finding=manifest.finding.code,
             research_only=manifest.research_only,
             mpp=manifest.segmentation.mpp,
+            precision=manifest.segmentation.precision,
         )
 
     @property

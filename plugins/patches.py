@@ -26,8 +26,13 @@ def patch_boxes(overview: Overview) -> list[Box]:
     ]
 
 
-def sample_patches(raster: Raster, overview: Overview) -> Pixels:
-    """Spread evenly over the tissue, as [n, y, x, channel]."""
+def sample_tiles(raster: Raster, overview: Overview, side: int, count: int) -> Pixels:
+    """At most `count`, spread evenly over the tissue, as [n, y, x, channel]."""
     boxes = patch_boxes(overview)
-    chosen = np.unique(np.linspace(0, len(boxes) - 1, MAX_PATCHES).astype(int))
-    return np.stack(list(in_parallel(raster.read, (boxes[index] for index in chosen))))
+    chosen = np.unique(np.linspace(0, len(boxes) - 1, count).astype(int))
+    squares = (Box(0, 0, side, side).moved(*boxes[index][:2]) for index in chosen)
+    return np.stack(list(in_parallel(raster.read, squares)))
+
+
+def sample_patches(raster: Raster, overview: Overview) -> Pixels:
+    return sample_tiles(raster, overview, PATCH_PX, MAX_PATCHES)

@@ -59,7 +59,7 @@ def survey_slide(slide: Slide, model: TissueModel, clock: Stopwatch, progress: P
             require_stained_tissue(overview)
             masks = overview.tissue, overview.solid, overview.wider_than(classifier.method.tile_px)
             tissue, solid, wide = (share_per_cell(mask, tiling.stride_px, cells) for mask in masks)
-            candidates = tiling.sum_per_tile(tissue) >= _MIN_TISSUE_SHARE * tiling.span**2
+            candidates = tissue_tiles(tissue, tiling)
         with clock("screen"):
             require_familiar(model.screen, sample_patches(raster, overview))
         with clock("stain"):
@@ -78,6 +78,10 @@ def survey_slide(slide: Slide, model: TissueModel, clock: Stopwatch, progress: P
         cell=spacing.times(tiling.stride_px),
         extent_um=(raster.size.width * spacing.x_um, raster.size.height * spacing.y_um),
     )
+
+
+def tissue_tiles(tissue_per_cell: Floats, tiling: Tiling) -> Mask:
+    return np.asarray(tiling.sum_per_tile(tissue_per_cell) >= _MIN_TISSUE_SHARE * tiling.span**2)
 
 
 def require_stained_tissue(overview: Overview) -> None:

@@ -115,6 +115,7 @@ class ModelIdentity:
     finding: Code
     research_only: bool
     mpp: float
+    precision: str = "float32"
 
 
 @dataclass(frozen=True)
@@ -211,6 +212,7 @@ class Findings:
                 "name": self.model.name,
                 "version": self.model.version,
                 "sha256": self.model.sha256,
+                "precision": self.model.precision,
                 "research_only": self.model.research_only,
             },
             "seconds": {stage: round(spent, 3) for stage, spent in self.seconds.items()},

@@ -114,6 +114,7 @@ def _slide_findings(findings: Findings) -> Iterator[sr.ContentItem]:
     yield _text(codes.DCM.AlgorithmName, model.name)
     yield _text(codes.DCM.AlgorithmVersion, model.version)
     yield _text(codes.DCM.AlgorithmParameters, f"sha256={model.sha256}")
+    yield _text(codes.DCM.AlgorithmParameters, f"precision={model.precision}")
     if model.research_only:
         yield _text(codes.DCM.Comment, "For research use only. Not for diagnosis.")
 

@@ -154,7 +154,7 @@ def algorithm(findings: Findings) -> AlgorithmIdentificationSequence:
         name=model.name,
         family=codes.cid7162.ArtificialIntelligence,
         version=model.version,
-        parameters={"sha256": model.sha256},
+        parameters={"sha256": model.sha256, "precision": model.precision},
     )
 
 

@@ -12,14 +12,14 @@ from PIL import Image
 
 from slidelane.dicom_io.core.errors import SettingsError
 from slidelane.dicom_io.core.files import staged_folder
-from slidelane.dicom_io.core.geometry import Box, Pixels, Size
+from slidelane.dicom_io.core.geometry import Pixels, Size
 from slidelane.dicom_io.core.progress import Progress
 from slidelane.dicom_io.slides.slide import Slide
 from slidelane.plugins.classifier import TileClassifier
 from slidelane.plugins.exchange.formats import SUFFIXES, convert, require_tools
 from slidelane.plugins.manifest import Choice
 from slidelane.plugins.model import CARD, TissueModel
-from slidelane.plugins.patches import patch_boxes
+from slidelane.plugins.patches import sample_tiles
 from slidelane.plugins.phantom import Phantom
 from slidelane.plugins.survey import require_stained_tissue
 from slidelane.plugins.tissue import Overview
@@ -58,6 +58,7 @@ def export(
                         Verified(name, len(tiles), convert(network, form, folder / name, tiles))
                     )
             described[task] |= _stages(classifier) | {
+                "precision": "float32",
                 "folds": networks,
                 "input_px": classifier.tiling.footprint_px,
                 "example": _write_example(drawn, classifier, folder, task),
@@ -84,9 +85,7 @@ def _tiles(slide: Slide, classifier: TileClassifier) -> tuple[Overview, Pixels, 
     side = classifier.tiling.footprint_px
     with classifier.open(slide) as (raster, _):
         require_stained_tissue(overview := Overview.of(raster))
-        boxes = patch_boxes(overview)
-        corners = [boxes[at] for at in np.linspace(0, len(boxes) - 1, _TILES).astype(int)]
-        tiles = np.stack([raster.read(Box(0, 0, side, side).moved(*one[:2])) for one in corners])
+        tiles = sample_tiles(raster, overview, side, _TILES)
     normalise = classifier.fit(overview).normalise
     return overview, tiles, np.stack([normalise(tile) for tile in tiles])
 

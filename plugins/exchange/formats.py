@@ -10,6 +10,7 @@ import numpy as np
 from slidelane.dicom_io.core.errors import ModelError
 from slidelane.dicom_io.core.geometry import Floats, Pixels
 from slidelane.plugins.kinds import Network
+from slidelane.plugins.networks.native_log import native_log_dropped
 from slidelane.plugins.networks.onnx import open_session
 
 SUFFIXES = {"litert": ".tflite", "onnx": ".onnx"}
@@ -25,7 +26,7 @@ def require_tools(form: str) -> None:
 
 def convert(network: Network, form: str, path: Path, inputs: Pixels | Floats) -> float:
     """Returns the largest difference in a score. Over the limit, it leaves no file."""
-    from slidelane.plugins.networks.backend import keras, native_log_dropped
+    from slidelane.plugins.networks.backend import keras
 
     if not isinstance(network, keras.Model):
         raise ModelError("only a Keras network can be converted; an ONNX one is portable as it is")

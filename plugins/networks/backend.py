@@ -2,29 +2,13 @@
 
 import logging
 import os
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
 
-__all__ = ["keras", "native_log_dropped"]
+from slidelane.plugins.networks.native_log import native_log_dropped
 
-
-@contextmanager
-def native_log_dropped() -> Iterator[None]:
-    # TensorFlow prints, among other things, an error on every machine that has no GPU.
-    sys.stderr.flush()
-    saved = os.dup(2)
-    try:
-        with Path(os.devnull).open("wb") as nowhere:
-            os.dup2(nowhere.fileno(), 2)
-        yield
-    finally:
-        os.dup2(saved, 2)
-        os.close(saved)
-
+__all__ = ["keras"]
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+# TensorFlow prints, among other things, an error on every machine that has no GPU.
 with native_log_dropped():
     import keras
 

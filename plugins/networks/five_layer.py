@@ -1,11 +1,17 @@
 """The paper's network."""
 
+from itertools import islice
+from pathlib import Path
+
 from pydantic import Field
 
 from slidelane.dicom_io.core.errors import ModelError
 from slidelane.plugins.kinds import Architecture, Network
+from slidelane.plugins.networks.lowering import Layer
+from slidelane.plugins.networks.weights import read_weights, unfit
 
 FILTERS = (32, 64, 96, 96, 64)
+_ARRAYS = {"Conv2D": 2, "Dense": 2, "BatchNormalization": 4}
 
 
 class FiveLayer(Architecture):
@@ -37,29 +43,54 @@ class FiveLayer(Architecture):
         from slidelane.plugins.networks.backend import keras
 
         side = self.footprint_px(tile_px)
-        seen = [keras.Input((side, side, 3)), keras.layers.Cropping2D(1)]
-        return keras.Sequential(seen + self.layers(tile_px, outputs))
+        layers = [
+            getattr(keras.layers, kind)(**config) for kind, config, _ in self.plan(tile_px, outputs)
+        ]
+        return keras.Sequential([keras.Input((side, side, 3)), *layers])
 
-    def layers(self, tile_px: int, outputs: int = 1) -> list[object]:
-        """The paper's layers, which take a whole tile or just its seen part alike."""
-        from slidelane.plugins.networks.backend import keras
+    def load_layers(self, path: Path, tile_px: int, outputs: int) -> list[Layer]:
+        """Without Keras, which would take most of a short run's time and memory."""
+        arrays = iter(read_weights(path))
+        layers = [
+            layer._replace(weights=list(islice(arrays, _ARRAYS.get(layer.kind, 0))))
+            for layer in self.plan(tile_px, outputs)
+        ]
+        widths = [
+            (layer.config.get("filters") or layer.config.get("units"), layer.weights)
+            for layer in layers
+        ]
+        fits = all(weights and len(weights[-1]) == width for width, weights in widths if width)
+        if not fits or next(arrays, None) is not None:
+            raise unfit(path)
+        return layers
 
-        layers = keras.layers
-        stack = [layers.Rescaling(1 / 127.5, offset=-1)]
+    def plan(self, tile_px: int, outputs: int = 1) -> list[Layer]:
+        """After the crop, these are the paper's layers, which also take a whole tile."""
+        plain = {"padding": "valid", "strides": (1, 1), "dilation_rate": (1, 1)}
+        pooling = {"pool_size": (2, 2), "strides": (2, 2), "padding": "valid"}
+        # Keras's momentum of 0.99 lags too far behind in a training of a few hundred steps.
+        norm = {"momentum": 0.9, "epsilon": 1e-3, "center": True, "scale": True}
+
+        def weighted(kind: str, activation: str = "relu", **config: object) -> Layer:
+            return Layer(kind, {"activation": activation, "use_bias": True, **config})
+
+        layers = [
+            Layer("Cropping2D", {"cropping": ((1, 1), (1, 1))}),
+            Layer("Rescaling", {"scale": 1 / 127.5, "offset": -1}),
+        ]
         for filters in FILTERS[: self.blocks_for(tile_px)]:
-            stack += [
-                layers.Conv2D(filters, 3, activation="relu"),
-                layers.MaxPooling2D(),
-                # Keras's 0.99 lags too far behind in a training of a few hundred steps.
-                layers.BatchNormalization(momentum=0.9),
+            layers += [
+                weighted("Conv2D", "relu", filters=filters, kernel_size=3, **plain),
+                Layer("MaxPooling2D", pooling),
+                Layer("BatchNormalization", norm),
             ]
         return [
-            *stack,
-            layers.Dropout(0.2),
-            layers.Flatten(),
-            layers.Dense(tile_px, activation="relu"),
-            layers.Dropout(0.2),
-            layers.Dense(tile_px // 2, activation="relu"),
-            layers.Dropout(0.3),
-            layers.Dense(outputs, activation="sigmoid" if outputs == 1 else "softmax"),
+            *layers,
+            Layer("Dropout", {"rate": 0.2}),
+            Layer("Flatten", {}),
+            weighted("Dense", units=tile_px),
+            Layer("Dropout", {"rate": 0.2}),
+            weighted("Dense", units=tile_px // 2),
+            Layer("Dropout", {"rate": 0.3}),
+            weighted("Dense", "sigmoid" if outputs == 1 else "softmax", units=outputs),
         ]

@@ -1,13 +1,14 @@
 """A tile network rewritten as convolutions and poolings that slide over any image."""
 
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from slidelane.dicom_io.core.errors import ModelError
 from slidelane.dicom_io.core.geometry import Floats
-from slidelane.plugins.kinds import Network
 
 ACTIVATIONS = ("linear", "relu", "sigmoid", "softmax")
 
@@ -24,6 +25,13 @@ class Convolution:
     def reach(self) -> int:
         return (len(self.kernel) - 1) * self.dilation
 
+    @property
+    def int8_scales(self) -> Floats:
+        """For each output, what one step of its 8-bit weights is worth."""
+        # The floor keeps the bias within 32 bits, and an empty kernel from dividing by 0.
+        least = np.abs(self.bias) / 2**30 + 1e-8
+        return np.asarray(np.maximum(np.abs(self.kernel).max(axis=(0, 1, 2)) / 127, least))
+
 
 @dataclass(frozen=True)
 class Pooling:
@@ -36,12 +44,39 @@ class Pooling:
     def reach(self) -> int:
         return self.dilation
 
+    def dilated(self, image: Any, maximum: Callable[[Any, Any], Any]) -> Any:
+        """Neither LiteRT nor TensorFlow pools with gaps."""
+        image = maximum(image[: -self.dilation], image[self.dilation :])
+        return maximum(image[:, : -self.dilation], image[:, self.dilation :])
+
 
 Step = Convolution | Pooling
 
 
-def lower(network: Network, stride_px: int) -> tuple[int, list[Step]]:
-    """The pixels that the network crops from each side, and steps that score every stride.
+class Layer(NamedTuple):
+    """A Keras layer, without Keras."""
+
+    kind: str
+    config: Mapping[str, Any]
+    weights: Sequence[NDArray[Any]] = ()
+
+
+class Lowered(NamedTuple):
+    crop: int
+    """The pixels that the network takes off each side."""
+    early: Sequence[Sequence[Step]]
+    """The steps up to a stride of 8 px, and any from there to 16."""
+    late: Sequence[Step]
+
+
+def layers_of(network: Any) -> list[Layer]:
+    return [
+        Layer(type(one).__name__, one.get_config(), one.get_weights()) for one in network.layers
+    ]
+
+
+def lower(layers: Iterable[Layer], side: int, stride_px: int) -> Lowered:
+    """Steps that score every stride, for a network whose input is `side` wide.
 
     Past the wanted stride, pooling keeps every position and later steps dilate. That equals
     shifted passes, with the layers before it computed once.
@@ -51,14 +86,15 @@ def lower(network: Network, stride_px: int) -> tuple[int, list[Step]]:
     # Rescaling and batch norm are affine, and without padding fold exactly into the next kernel.
     scale: NDArray[np.float64] = np.ones(1)
     shift: NDArray[np.float64] = np.zeros(1)
-    side, channels = network.input_shape[2:]
-    for layer in network.layers:
-        config, weights = layer.get_config(), [w.astype(np.float64) for w in layer.get_weights()]
-        match type(layer).__name__, config:
+    channels = 3
+    for layer in layers:
+        config, weights = layer.config, [one.astype(np.float64) for one in layer.weights]
+        match layer.kind, config:
             case (("InputLayer" | "Dropout" | "Flatten"), _):
                 pass
             case "Cropping2D", _ if not steps and np.ptp(config["cropping"]) == 0:
-                crop += config["cropping"][0][0]
+                crop += (own := config["cropping"][0][0])
+                side -= 2 * own
             case "Rescaling", _:
                 scale, shift = scale * config["scale"], shift * config["scale"] + config["offset"]
             case "BatchNormalization", {"center": True, "scale": True}:
@@ -68,6 +104,7 @@ def lower(network: Network, stride_px: int) -> tuple[int, list[Step]]:
             case "MaxPooling2D", {"pool_size": (2, 2), "strides": (2, 2), "padding": "valid"} if (
                 scale > 0
             ).all():
+                side //= 2
                 if stride < stride_px:
                     steps.append(Pooling(2, 1))
                     stride *= 2
@@ -80,7 +117,8 @@ def lower(network: Network, stride_px: int) -> tuple[int, list[Step]]:
             ) if config["activation"] in ACTIVATIONS:
                 kernel, bias = weights
                 if kernel.ndim == 2:
-                    kernel, side = kernel.reshape(side, side, channels, -1), 1
+                    kernel = kernel.reshape(side, side, channels, len(bias))
+                side -= len(kernel) - 1
                 bias = bias + (kernel * shift[:, None]).sum(axis=(0, 1, 2))
                 kernel = kernel * scale[:, None]
                 steps.append(
@@ -96,8 +134,10 @@ def lower(network: Network, stride_px: int) -> tuple[int, list[Step]]:
                 raise ModelError(
                     f"this network's {kind} layer cannot run densely; choose segment 'tile-by-tile'"
                 )
-        if len(layer.output.shape) == 4:
-            side = layer.output.shape[2]
     if stride != stride_px:
         raise ModelError(f"this network cannot run densely at a stride over {stride} px")
-    return crop, steps
+    strides = np.cumprod([step.stride for step in steps]).tolist()
+    first, second = (strides.index(min(limit, stride_px)) + 1 for limit in (8, 16))
+    return Lowered(
+        crop, [one for one in (steps[:first], steps[first:second]) if one], steps[second:]
+    )

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
@@ -16,14 +17,23 @@ def save_weights(network: Any, path: Path, kernel_dtype: str = "float32") -> Non
     path.write_bytes(save({f"{at:04}": array for at, array in enumerate(arrays)}))
 
 
-def load_weights(network: Any, path: Path) -> Any:
+def read_weights(path: Path) -> list[NDArray[Any]]:
     try:
         arrays = [array for _, array in sorted(load_file(path).items())]
-        network.set_weights(arrays)
-    except (SafetensorError, ValueError) as error:
-        raise ModelError(
-            f"{path} does not fit the manifest's architecture and tile size"
-        ) from error
+    except SafetensorError as error:
+        raise unfit(path) from error
     if not all(np.isfinite(array).all() for array in arrays):
         raise ModelError(f"{path} holds weights that are not numbers")
+    return arrays
+
+
+def load_weights(network: Any, path: Path) -> Any:
+    try:
+        network.set_weights(read_weights(path))
+    except ValueError as error:
+        raise unfit(path) from error
     return network
+
+
+def unfit(path: Path) -> ModelError:
+    return ModelError(f"{path} does not fit the manifest's architecture and tile size")

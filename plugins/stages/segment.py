@@ -7,6 +7,8 @@ from pydantic import Field
 
 from slidelane.dicom_io.core.geometry import Floats, Mask
 from slidelane.plugins.kinds import Network, Scorer, Segmenter
+from slidelane.plugins.networks.dense import DenseEnsemble, engine_for
+from slidelane.plugins.networks.lowering import layers_of, lower
 from slidelane.plugins.tiles import Block
 
 
@@ -16,15 +18,8 @@ class Dense(Segmenter):
     name = "dense"
 
     def prepare(self, folds: Sequence[Network], stride_px: int) -> Scorer:
-        from slidelane.plugins.networks.backend import keras
-
-        if keras.backend.backend() != "tensorflow":
-            # The same scores, so that training can finish on a machine with only JAX or PyTorch.
-            return TileByTile().prepare(folds, stride_px)
-        from slidelane.plugins.networks.dense import DenseNetwork
-
-        networks = [DenseNetwork(fold, stride_px) for fold in folds]
-        return lambda block, keep: np.stack([network.score(block, keep) for network in networks])
+        lowered = [lower(layers_of(fold), fold.input_shape[1], stride_px) for fold in folds]
+        return DenseEnsemble(lowered, "float32", engine_for("float32"))
 
 
 class TileByTile(Segmenter):

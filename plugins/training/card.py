@@ -11,7 +11,9 @@ from slidelane.plugins.training.fitting import Fitting
 from slidelane.plugins.training.recipe import Recipe
 
 
-def write_card(folder: Path, recipe: Recipe, manifest: Manifest, evaluation: Evaluation) -> None:
+def write_card(
+    folder: Path, recipe: Recipe, manifest: Manifest, evaluation: Evaluation, precision: str
+) -> None:
     caution = "\n\n**For research use only. Not for diagnosis.**" if recipe.research_only else ""
     method = [_method("Segmentation", manifest.segmentation, recipe.fitting)]
     if manifest.subtyping:
@@ -22,6 +24,7 @@ def write_card(folder: Path, recipe: Recipe, manifest: Manifest, evaluation: Eva
         f"cleared only with {manifest.coverage.min_analysed:.0%} of its tissue analysed and "
         f"at most {manifest.coverage.max_ruled_out:.0%} ruled out. `model.toml` has the rest."
     )
+    method.append(f"- {precision}")
     sections = [
         f"# {recipe.name} {recipe.version}\n\n{recipe.card.purpose.strip()}{caution}",
         f"## Data\n\n{recipe.card.data.strip()}",

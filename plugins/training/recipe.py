@@ -78,11 +78,19 @@ class Recipe(Description):
     preset: Literal["default", "paper"] = "default"
     seed: int = Field(0, ge=0, le=1_000_000)
     folds: int = Field(4, ge=2, le=16)
+    lower_precision: Literal["int8", "bfloat16", "float32"] = "int8"
+    """Used only where it keeps the answer."""
     data: Data
     fitting: Fitting = Fitting()
     subtype_fitting: Fitting = Fitting()
     """What it leaves out is as in `fitting`."""
     card: Card = Card()
+
+    @model_validator(mode="after")
+    def _leaves_precision_to_training(self) -> Self:
+        if any(one and one.precision != "float32" for one in (self.segmentation, self.subtyping)):
+            raise ValueError("precision must be earned on held-out cases; set lower_precision")
+        return self
 
     @model_validator(mode="after")
     def _labels_are_known(self) -> Self:

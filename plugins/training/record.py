@@ -50,6 +50,10 @@ class TrainingRecord(Strict):
                 )
         return TissueModel(manifest.model_copy(update=changes), model.folder, model.registry)
 
+    def folds_alone(self, model: TissueModel, numbers: Iterable[int]) -> list[TissueModel]:
+        alone = [self.fold_alone(model, number) for number in range(len(self.folds))]
+        return [alone[number] for number in numbers]
+
     def write(self, folder: Path) -> None:
         (folder / RECORD).write_text(self.model_dump_json() + "\n", encoding="utf-8")
 

@@ -31,8 +31,9 @@ from slidelane.plugins.training.calibration import coverage_limits, region_thres
 from slidelane.plugins.training.card import write_card
 from slidelane.plugins.training.dataset import TRAIN, check_samples, read_samples
 from slidelane.plugins.training.ensemble import Split, fields_seen_by, fit_fold
-from slidelane.plugins.training.evaluation.evaluate import Evaluation, examine_all
+from slidelane.plugins.training.evaluation.evaluate import OUT_OF_FOLD, Evaluation
 from slidelane.plugins.training.fitting import Fitting
+from slidelane.plugins.training.precision import try_precision
 from slidelane.plugins.training.preparation import prepare
 from slidelane.plugins.training.recipe import Recipe
 from slidelane.plugins.training.record import FoldRecord, TrainingRecord
@@ -103,14 +104,14 @@ def train(
             coverage=CoverageLimits(min_analysed=0, max_ruled_out=1),
         )
         model = TissueModel(manifest, folder, installed())
-        folds = [record.fold_alone(model, fold) for fold in range(recipe.folds)]
-        outcomes = examine_all(samples, [folds[fold] for fold in split.fold_of_samples], progress)
-        limits = coverage_limits([one.coverage for one in outcomes if not one.refusal])
-        manifest = manifest.model_copy(update={"coverage": limits})
-        evaluation = Evaluation.of(manifest, "train split, out of fold", outcomes)
+        held_out_by = split.fold_of_samples.tolist()
+        trial = try_precision(model, recipe.lower_precision, record, samples, held_out_by, progress)
+        limits = coverage_limits([one.coverage for one in trial.outcomes if not one.refusal])
+        manifest = trial.manifest.model_copy(update={"coverage": limits})
+        evaluation = Evaluation.of(manifest, OUT_OF_FOLD, trial.outcomes)
         write_manifest(manifest, folder)
         record.write(folder)
-        write_card(folder, recipe, manifest, evaluation)
+        write_card(folder, recipe, manifest, evaluation, trial.verdict)
     if not keep_work:
         shutil.rmtree(work)
     return evaluation

@@ -87,6 +87,19 @@ def evaluate(
 
 
 @app.command()
+def quantise(
+    recipe: Recipe,
+    model: Annotated[str, MODEL],
+    out: Annotated[Path, typer.Option(help="Gets the new model.")],
+    data: Data = None,
+) -> None:
+    """Try lower precision on a model that this recipe trained, as `train` does."""
+    from slidelane.service.commands.train import quantise_model
+
+    quantise_model(recipe, model, out, data)
+
+
+@app.command()
 def export(
     model: Annotated[str, typer.Argument(metavar="NAME|DIR", help="The tissue model.")],
     out: Annotated[

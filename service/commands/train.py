@@ -12,6 +12,7 @@ from slidelane.plugins.training.dataset import TEST, TRAIN, read_samples
 from slidelane.plugins.training.evaluation.evaluate import Evaluation, evaluate
 from slidelane.plugins.training.evaluation.report import HTML_REPORT, write_report
 from slidelane.plugins.training.evaluation.tables import as_markdown
+from slidelane.plugins.training.quantise import quantise
 from slidelane.plugins.training.recipe import read_recipe
 from slidelane.plugins.training.train import train
 from slidelane.plugins.training.tuning import sweep
@@ -24,7 +25,16 @@ def train_recipe(path: Path, out: Path | None, data: Path | None, keep_work: boo
     with shown_progress() as progress:
         evaluation = train(recipe, data or path.parent, out, progress, keep_work)
     _print(evaluation)
-    print(f"The model is in {out.absolute()}, with these figures in {CARD}.")
+    precision = evaluation.manifest.segmentation.precision
+    print(f"The model is in {out.absolute()}, and runs in {precision}; see {CARD}.")
+
+
+def quantise_model(path: Path, model_name: str, out: Path, data: Path | None) -> None:
+    with shown_progress() as progress:
+        verdict = quantise(
+            load_model(model_name), read_recipe(path), data or path.parent, out, progress
+        )
+    print(f"{verdict}\nThe model is in {out.absolute()}.")
 
 
 def tune_recipe(

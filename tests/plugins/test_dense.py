@@ -7,7 +7,13 @@ from slidelane.dicom_io.core.errors import ModelError
 from slidelane.dicom_io.core.geometry import Box
 from slidelane.plugins.manifest import MAX_TILE_PX, MIN_TILE_PX
 from slidelane.plugins.networks.backend import keras
+from slidelane.plugins.networks.dense import DenseEnsemble
 from slidelane.plugins.networks.five_layer import FiveLayer
+from slidelane.plugins.networks.int8 import calibrate, for_int8
+from slidelane.plugins.networks.lowering import layers_of, lower
+from slidelane.plugins.networks.on_litert import LiteRtRunner
+from slidelane.plugins.networks.on_tensorflow import TensorFlowRunner
+from slidelane.plugins.networks.weights import save_weights
 from slidelane.plugins.stages.segment import Dense, TileByTile
 from slidelane.plugins.tiles import Block, Tiling
 
@@ -47,7 +53,10 @@ def randomised(network, random):
 def test_dense_scores_are_the_tile_by_tile_scores(blocks, tile_px):
     random, architecture = np.random.default_rng(tile_px), FiveLayer(blocks=blocks)
     network = randomised(architecture.build(tile_px), random)
-    paper = keras.Sequential([keras.Input((tile_px, tile_px, 3)), *architecture.layers(tile_px)])
+    uncropped = [
+        getattr(keras.layers, one.kind)(**one.config) for one in architecture.plan(tile_px)[1:]
+    ]
+    paper = keras.Sequential([keras.Input((tile_px, tile_px, 3)), *uncropped])
     paper.set_weights(network.get_weights())
     widest = architecture.max_stride_px(tile_px)
     for stride in range(4, widest + 1, 4):
@@ -91,6 +100,30 @@ def test_strips_that_follow_scattered_tiles_change_no_score(stride, outputs):
     block = Block(random.integers(0, 256, (box.bottom, box.right, 3), np.uint8), tiling)
     dense, single = (stage.prepare(folds, stride)(block, keep) for stage in (Dense(), TileByTile()))
     assert np.abs(dense - single)[:, keep].max() < 1e-4
+
+    lowered = [lower(layers_of(fold), 80, stride) for fold in folds]
+    calibrated = [for_int8(one, calibrate(one, [block.pixels[:200]])) for one in lowered]
+    for networks, precision, engine, least, most in (
+        (lowered, "float32", TensorFlowRunner, 0, 1e-4),
+        (lowered, "bfloat16", TensorFlowRunner, 1e-4, 0.03),
+        (calibrated, "int8", LiteRtRunner, 1e-4, 0.03),
+    ):
+        scores = DenseEnsemble(networks, precision, engine)(block, keep)
+        assert least <= np.abs(scores - single)[:, keep].max() < most
+    assert single[:, keep].std() > 0.03
+
+
+def test_layers_read_without_keras_are_kerass_own(tmp_path):
+    architecture = FiveLayer(blocks=3)
+    network = randomised(architecture.build(50, 3), np.random.default_rng(0))
+    save_weights(network, tmp_path / "weights")
+    read = architecture.load_layers(tmp_path / "weights", 50, 3)
+    for ours, theirs in zip(read, layers_of(network), strict=True):
+        assert ours.kind == theirs.kind
+        assert all(np.array_equal(*pair) for pair in zip(ours.weights, theirs.weights, strict=True))
+    for wrong in (64, 3), (50, 1):
+        with pytest.raises(ModelError, match="does not fit"):
+            architecture.load_layers(tmp_path / "weights", *wrong)
 
 
 def test_the_papers_parameter_count():

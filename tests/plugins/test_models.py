@@ -66,8 +66,7 @@ def test_a_wrong_model_folder_is_refused_with_the_cause(phantom_model, tmp_path,
 
 def test_scores_that_are_not_numbers_are_an_error_and_not_a_clear_slide(phantom):
     model = load_model("phantom")
-    last = model.segmentation.networks[0].layers[-1]
-    last.set_weights([np.full_like(weights, np.nan) for weights in last.get_weights()])
+    model.segmentation.lowered[0].late[-1].bias[:] = np.nan
     with pytest.raises(ModelError, match="not probabilities"):
         analyse(phantom.slide(), model)
 

@@ -137,7 +137,9 @@ def test_a_slide_from_arrival_through_a_failed_delivery_to_its_review(
     assert seen_in_the_viewer(page, marked.size)[400, 350, 2] > tinted[400, 350, 2] + 30
     page.get_by_label("Overlay").uncheck()
     plain = seen_in_the_viewer(page, marked.size)
-    shown, drawn = (cv2.blur(one.astype(np.float32), (15, 15)) for one in (plain, marked.read_all()))
+    shown, drawn = (
+        cv2.blur(one.astype(np.float32), (15, 15)) for one in (plain, marked.read_all())
+    )
     assert np.median(np.abs(shown - drawn)[marked.tumour.repeat(8, 0).repeat(8, 1)]) < 4
     assert iou(np.abs(tinted - plain).max(axis=-1) > 15, marked.tumour) > 0.7
     page.get_by_label("Overlay").check()

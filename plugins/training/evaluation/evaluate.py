@@ -22,6 +22,8 @@ from slidelane.plugins.training.loose_fields import LooseFields
 from slidelane.plugins.training.record import read_record
 from slidelane.plugins.training.sample import Sample
 
+OUT_OF_FOLD = "train split, out of fold"
+
 
 @dataclass(frozen=True)
 class Evaluation:
@@ -99,6 +101,16 @@ def _unbiased_models(
     model: TissueModel, samples: Sequence[Sample], out_of_fold: bool, progress: Progress
 ) -> list[TissueModel]:
     """For each sample: the whole model, or out of fold the one fold that held its case out."""
+    unseen_by = folds_that_never_saw(model, samples, out_of_fold, progress)
+    if not out_of_fold:
+        return [model] * len(samples)
+    return read_record(model).folds_alone(model, unseen_by)
+
+
+def folds_that_never_saw(
+    model: TissueModel, samples: Sequence[Sample], out_of_fold: bool, progress: Progress
+) -> list[int]:
+    """One for each sample. Raises unless all are training cases, or else none is."""
     record = read_record(model)
     by_case: dict[str, list[str]] = defaultdict(list)
     for sample, hashes in zip(
@@ -113,7 +125,4 @@ def _unbiased_models(
         elif out_of_fold and not folds:
             problems.append(f"case {case} is not one that a fold held out; leave out --out-of-fold")
     problems.raise_any()
-    if not out_of_fold:
-        return [model] * len(samples)
-    alone = [record.fold_alone(model, number) for number in range(len(record.folds))]
-    return [alone[min(unseen_by[sample.case] or ())] for sample in samples]
+    return [min(unseen_by[sample.case] or [0]) for sample in samples]

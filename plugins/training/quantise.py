@@ -1,0 +1,41 @@
+"""Trying lower precision on a model that is already trained."""
+
+import shutil
+from pathlib import Path
+
+from slidelane.dicom_io.core.errors import SettingsError
+from slidelane.dicom_io.core.files import staged_folder
+from slidelane.dicom_io.core.progress import Progress
+from slidelane.plugins.manifest import write_manifest
+from slidelane.plugins.model import TissueModel, require_room_for_model
+from slidelane.plugins.training.card import write_card
+from slidelane.plugins.training.dataset import TRAIN, read_samples
+from slidelane.plugins.training.evaluation.evaluate import (
+    OUT_OF_FOLD,
+    Evaluation,
+    folds_that_never_saw,
+)
+from slidelane.plugins.training.precision import try_precision
+from slidelane.plugins.training.recipe import Recipe
+from slidelane.plugins.training.record import read_record
+
+
+def quantise(model: TissueModel, recipe: Recipe, data: Path, out: Path, progress: Progress) -> str:
+    """Write a copy with the recipe's version and a new card, and say in which precision it runs."""
+    if model.identity.precision != "float32":
+        raise SettingsError(f"{model.manifest.name} already runs in {model.identity.precision}")
+    require_room_for_model(out)
+    samples = [sample for sample in read_samples(recipe, data) if sample.split == TRAIN]
+    held_out_by, record = folds_that_never_saw(model, samples, True, progress), read_record(model)
+    with staged_folder(out) as folder:
+        for classifier in model.classifiers:
+            for fold in classifier.method.folds:
+                shutil.copyfile(model.folder / fold.file, folder / fold.file)
+        manifest = model.manifest.model_copy(update={"version": recipe.version})
+        copy = TissueModel(manifest, folder, model.registry)
+        trial = try_precision(copy, recipe.lower_precision, record, samples, held_out_by, progress)
+        write_manifest(trial.manifest, folder)
+        record.write(folder)
+        evaluation = Evaluation.of(trial.manifest, OUT_OF_FOLD, trial.outcomes)
+        write_card(folder, recipe, trial.manifest, evaluation, trial.verdict)
+    return trial.verdict

@@ -5,7 +5,7 @@ SOURCES := $(shell find dicom_io plugins service -type f -not -name '*.pyc' | so
 INSTALLED := .venv/installed-$(SOURCES)
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: install demo test check soak bench bench-peers
+.PHONY: install demo test check soak bench bench-all bench-peers
 
 install: $(INSTALLED)
 
@@ -38,6 +38,9 @@ soak: install
 
 bench: install
 	$(BIN)/python -m benchmarks.reference_job $(BENCH_OPTIONS)
+
+bench-all: bench
+	for name in service transfer slides commands console; do $(BIN)/python -m benchmarks.$$name || exit; done
 
 PEERS ?= .venv-peers
 $(PEERS)/installed:

@@ -1,50 +1,18 @@
 """Receive and forward one huge instance, beside DCMTK's `storescp +B` in the same run."""
 
 import argparse
-import itertools
 import statistics
 import sys
 import tempfile
-import time
 from pathlib import Path
 
-import pydicom
-from pydicom.encaps import generate_frames
-from pydicom.uid import generate_uid
-
+from benchmarks.inputs import write_filler
+from benchmarks.measuring import peak_gb, timed
 from slidelane.dicom_io.core.geometry import Size
 from slidelane.dicom_io.network.web_archive import WebArchive
-from slidelane.dicom_io.slides.conversion import write_pyramid
-from slidelane.dicom_io.slides.pixel_data import write_with_frames
-from slidelane.plugins.phantom import Phantom
 from tests.programs import Service, free_port, program, started, storescu
 
 MIN_RATIO, MAX_MB = 0.7, 150
-
-
-def write_huge_instance(folder, gigabytes):
-    """A phantom's frames, repeated."""
-    source = write_pyramid(Phantom(0, Size(2048, 2048), tissue_share=0.9).slide(), folder)[0]
-    header = pydicom.dcmread(source)
-    frames = list(generate_frames(header.PixelData, number_of_frames=header.NumberOfFrames))
-    del header.PixelData
-    side = round((gigabytes * 1e9 / statistics.mean(map(len, frames))) ** 0.5)
-    header.NumberOfFrames = side**2
-    header.TotalPixelMatrixRows = header.TotalPixelMatrixColumns = side * header.Rows
-    header.SOPInstanceUID = header.file_meta.MediaStorageSOPInstanceUID = generate_uid()
-    write_with_frames(header, itertools.islice(itertools.cycle(frames), side**2), folder / "huge")
-    return folder / "huge"
-
-
-def timed(work):
-    started_at = time.perf_counter()
-    work()
-    return time.perf_counter() - started_at
-
-
-def peak_mb(process):
-    status = Path(f"/proc/{process.pid}/status").read_text()
-    return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
 
 
 def by_c_store(port, file):
@@ -57,7 +25,7 @@ def time_storescp(file):
         tempfile.TemporaryDirectory() as folder,
         started([program("storescp"), "+xa", "+B", "-od", folder, str(port)], port),
     ):
-        return timed(lambda: by_c_store(port, file))
+        return timed(lambda: by_c_store(port, file))[0]
 
 
 def time_slidelane(file, by_stow):
@@ -73,9 +41,13 @@ def time_slidelane(file, by_stow):
         ) as service,
     ):
         web = WebArchive(f"http://127.0.0.1:{service.dicomweb_port}/dicom-web")
-        receiving = timed(lambda: web.send([file]) if by_stow else by_c_store(service.port, file))
-        forwarding = timed(lambda: service.wait_for_newest(lambda one: one.state == "delivered"))
-        peaks = [peak_mb(service.children(name)[0]) for name in ("listener", "forwarder")]
+        receiving = timed(lambda: web.send([file]) if by_stow else by_c_store(service.port, file))[
+            0
+        ]
+        forwarding = timed(lambda: service.wait_for_newest(lambda one: one.state == "delivered"))[0]
+        peaks = [
+            1000 * peak_gb(service.children(name)[0].pid) for name in ("listener", "forwarder")
+        ]
     return receiving, forwarding, *peaks
 
 
@@ -85,7 +57,9 @@ def main():
     parser.add_argument("--runs", type=int, default=3)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        file = write_huge_instance(Path(scratch), options.gigabytes)
+        sample = write_filler(Path(scratch, "sample"), Size(4096, 4096), 0.25)
+        side = round(4096 * (options.gigabytes * 1e9 / sample.stat().st_size) ** 0.5)
+        file = write_filler(Path(scratch, "huge"), Size(side, side), 0.25)
         runs = [(time_storescp(file), *time_slidelane(file, False)) for _ in range(options.runs)]
         stow, size = time_slidelane(file, True), file.stat().st_size
     theirs, ours, forwarding = (statistics.median(run[at] for run in runs) for at in range(3))

@@ -1,13 +1,12 @@
 """Reading, sifting and scoring a slide block by block, and stitching the blocks' scores."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from slidelane.dicom_io.core.geometry import Box, Floats, Mask, Size
-from slidelane.dicom_io.core.parallel import in_parallel
+from slidelane.dicom_io.core.geometry import Box, Floats, Mask, size_of
+from slidelane.dicom_io.core.parallel import THREADS, in_parallel
 from slidelane.dicom_io.core.progress import Progress
 from slidelane.dicom_io.slides.raster import Raster
 from slidelane.plugins.classifier import Preprocessing, TileClassifier
@@ -15,7 +14,7 @@ from slidelane.plugins.stopwatch import Stopwatch
 from slidelane.plugins.tiles import Block
 
 # Larger blocks repeat less at their borders. These bound their pixels and their histograms.
-MAX_BLOCK_PX, MAX_BLOCK_TILES = 2048, 128
+MAX_BLOCK_PX, MAX_BLOCK_TILES = 4096, 160
 
 
 @dataclass(frozen=True)
@@ -54,18 +53,28 @@ def scan(
             found.scores[:, *tiles.slices] = classifier.score(block, kept)
         found.kept[tiles.slices], found.ruled_out[tiles.slices] = kept, ruled_out
 
-    blocks = list(_blocks(candidates, min(MAX_BLOCK_TILES, MAX_BLOCK_PX // tiling.stride_px)))
+    max_side = min(MAX_BLOCK_TILES, MAX_BLOCK_PX // tiling.stride_px)
+    blocks = list(_blocks(candidates, size_of(candidates).box, max_side, THREADS))
+    blocks.sort(key=lambda box: -int(candidates[box.slices].sum()))
     progress("Scoring tiles", 0, len(blocks))
     for done, _ in enumerate(in_parallel(scan_block, blocks), 1):
         progress("Scoring tiles", done, len(blocks))
     return found
 
 
-def _blocks(candidates: Mask, max_side: int) -> Iterator[Box]:
-    if not candidates.any():
+def _blocks(candidates: Mask, within: Box, max_side: int, at_least: int) -> Iterator[Box]:
+    """Halved where the tissue balances, so that the threads end together."""
+    if not (inside := candidates[within.slices]).any():
         return
-    extent = Box.around(candidates)
-    even = Size(*(math.ceil(side / math.ceil(side / max_side)) for side in extent.size))
-    for piece in extent.pieces(even):
-        if (inside := candidates[piece.slices]).any():
-            yield Box.around(inside).moved(piece.left, piece.top)
+    box = Box.around(inside).moved(within.left, within.top)
+    longest = max(box.size)
+    if longest <= max_side and (at_least <= 1 or longest < max_side // 8):
+        yield box
+        return
+    is_wide = box.size.width == longest
+    counts = np.cumsum(candidates[box.slices].sum(axis=int(not is_wide)))
+    cut = int(np.clip(np.searchsorted(counts, counts[-1] / 2) + 1, 1, longest - 1))
+    near, far = ("left", "right") if is_wide else ("top", "bottom")
+    at = getattr(box, near) + cut
+    for half in box._replace(**{far: at}), box._replace(**{near: at}):
+        yield from _blocks(candidates, half, max_side, at_least // 2)

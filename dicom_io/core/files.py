@@ -39,8 +39,12 @@ def staged_folder(folder: Path) -> Iterator[Path]:
     scratch = Path(tempfile.mkdtemp(prefix=".partial-", dir=folder.parent))
     try:
         yield scratch
-        for file in sorted(scratch.iterdir()):
-            move_durably(file, folder / file.name)
+        for file in (files := sorted(scratch.iterdir())):
+            sync(file)
+        make_folder(folder)
+        for file in files:
+            file.replace(folder / file.name)
+        sync(folder)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
 
+import cv2
 import numpy as np
 from highdicom.base import SOPClass
 from pydicom import Dataset
@@ -75,9 +76,9 @@ def _write_levels(
     lettering = banner(text + ([_LEGEND] if findings.tumour else []), _BANNER_PX)
     # Slim and OHIF turn slides of the usual orientation upside down; other viewers do not.
     is_turned = float(source.headers[0].ImageOrientationSlide[3]) < -0.5
-    band = ArrayRaster(np.vstack([lettering, lettering[::-1, ::-1]]) if is_turned else lettering)
+    band = np.vstack([lettering, lettering[::-1, ::-1]]) if is_turned else lettering
     # The banner goes below, so that the tissue keeps its coordinates and none is hidden.
-    band_height = math.ceil(band.size.height * tissue.size.width / _BANNER_PX)
+    band_height = math.ceil(len(band) * tissue.size.width / _BANNER_PX)
     whole = Size(tissue.size.width, tissue.size.height + band_height)
     number = 0
     while True:
@@ -94,13 +95,16 @@ def _write_levels(
 def _frames(
     findings: Findings,
     tissue: Raster,
-    band: Raster,
+    band: Pixels,
     size: Size,
     spacing: Spacing,
     next_tissue: Pixels,
 ) -> Iterator[bytes]:
-    factor = band.size.width / size.width
-    caption = Resampled(band, factor, factor)
+    factor = band.shape[1] / size.width
+    if factor > 1:
+        band = np.asarray(
+            cv2.resize(band, size_of(band).shrunk(factor), interpolation=cv2.INTER_AREA)
+        )
 
     def encode_row(part: Box) -> list[bytes]:
         pixels = tissue.read(part)
@@ -112,7 +116,9 @@ def _frames(
             draw_map(drawn, spacing, findings.tumour, inside)
             pixels[inside.within(part).slices] = drawn
         if (below := part.clipped(size.box._replace(top=tissue.size.height))).size.area:
-            pixels[below.within(part).slices] = caption.read(below.moved(0, -tissue.size.height))
+            pixels[below.within(part).slices] = _stretched(
+                band, min(1, factor), below.moved(0, -tissue.size.height)
+            )
         return [
             encode_jpeg(np.ascontiguousarray(pixels[tile.slices]))
             for tile in size_of(pixels).box.tiles(TILE_SIZE)
@@ -121,6 +127,13 @@ def _frames(
     covered = size.shrunk(*TILE_SIZE).box.times(TILE_SIZE.width)
     for row in in_parallel(encode_row, covered.pieces(Size(TILE_SIZE.width * 8, TILE_SIZE.height))):
         yield from row
+
+
+def _stretched(band: Pixels, factor: float, box: Box) -> Pixels:
+    """A part of the band once it is enlarged. Lettering needs no better filter."""
+    warp = np.array([[factor, 0, box.left * factor], [0, factor, box.top * factor]], float)
+    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    return np.asarray(cv2.warpAffine(band, warp, box.size, None, flags, cv2.BORDER_REPLICATE))
 
 
 def _header(

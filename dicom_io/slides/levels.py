@@ -10,6 +10,7 @@ import numpy as np
 from slidelane.dicom_io.core.errors import UnreadableSlideError
 from slidelane.dicom_io.slides.dicom_raster import open_dicom_raster
 from slidelane.dicom_io.slides.instance import Header, Instance
+from slidelane.dicom_io.slides.remembered import Remembering
 from slidelane.dicom_io.slides.slide import Level, Slide
 
 _PATIENT = "PatientID", "PatientName", "PatientBirthDate", "PatientSex"
@@ -36,7 +37,7 @@ def slide_of(instances: Sequence[Instance]) -> Slide:
                 size=first.size,
                 spacing=first.spacing if agrees else None,
                 headers=tuple(one.header for one in members),
-                open=partial(open_dicom_raster, members),
+                open=Remembering(partial(open_dicom_raster, members)),
                 complete=False if False in proofs else None if None in proofs else True,
                 files=tuple(one.path for one in members),
             )

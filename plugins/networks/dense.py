@@ -17,9 +17,7 @@ Precision = Literal["float32", "bfloat16", "int8"]
 
 
 class DenseEnsemble:
-    """The early layers are most of the work and need only a thin border, so they run in patches
-    that follow the tissue and fit the cache. The last need a wide border, and run once a block.
-    """
+    """The early layers run in patches that follow the tissue and fit the cache."""
 
     def __init__(
         self, folds: Sequence[Lowered], precision: Precision, engine: type[Runner]
@@ -70,7 +68,7 @@ def engine_for(precision: Precision) -> type[Runner]:
 
 
 def _runners(fold: Lowered, precision: Precision, engine: type[Runner]) -> list[Runner]:
-    """The late layers are a twentieth of the work, and stay in float32."""
+    """The late layers stay in float32."""
     runners: list[Runner] = []
     stride = 1
     for steps, patch_px in zip(fold.early, engine.patches_px, strict=False):
@@ -87,4 +85,5 @@ def _patches(needed: Mask, patch: Size) -> Iterator[Box]:
         while at < len(columns):
             left = int(columns[at])
             at = int(np.searchsorted(columns, left + patch.width))
-            yield band._replace(left=left, right=int(columns[at - 1]) + 1)
+            box = band._replace(left=left, right=int(columns[at - 1]) + 1)
+            yield Box.around(needed[box.slices]).moved(box.left, box.top)

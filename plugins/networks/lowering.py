@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -65,8 +66,9 @@ class Lowered(NamedTuple):
     crop: int
     """The pixels that the network takes off each side."""
     early: Sequence[Sequence[Step]]
-    """The steps up to a stride of 8 px, and any from there to 16."""
+    """Up to three groups, each of which needs a wider border than the one before."""
     late: Sequence[Step]
+    """The last two layers, which are little work, and all after a pooling that dilates."""
 
 
 def layers_of(network: Any) -> list[Layer]:
@@ -136,8 +138,16 @@ def lower(layers: Iterable[Layer], side: int, stride_px: int) -> Lowered:
                 )
     if stride != stride_px:
         raise ModelError(f"this network cannot run densely at a stride over {stride} px")
+    return Lowered(crop, *_grouped(steps, stride_px))
+
+
+def _grouped(steps: list[Step], stride_px: int) -> tuple[list[list[Step]], list[Step]]:
     strides = np.cumprod([step.stride for step in steps]).tolist()
-    first, second = (strides.index(min(limit, stride_px)) + 1 for limit in (8, 16))
-    return Lowered(
-        crop, [one for one in (steps[:first], steps[first:second]) if one], steps[second:]
-    )
+    ends = [strides.index(min(limit, stride_px)) + 1 for limit in (8, 16)]
+    convolutions = [at for at, step in enumerate(steps) if isinstance(step, Convolution)]
+    awkward = [
+        at for at, step in enumerate(steps) if isinstance(step, Pooling) and step.dilation > 1
+    ]
+    ends.append(max(strides.index(stride_px) + 1, min([*awkward, *convolutions[-2:]])))
+    groups = [steps[start:end] for start, end in pairwise([0, *ends]) if start < end]
+    return groups, steps[ends[-1] :]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache, partial
-from itertools import groupby
+from itertools import groupby, product
 from queue import Empty, SimpleQueue
 from typing import Any
 
@@ -11,7 +11,7 @@ from ai_edge_litert.interpreter import Interpreter
 from numpy.typing import NDArray
 from scipy.special import expit, softmax
 
-from slidelane.dicom_io.core.geometry import Floats, Pixels, Size
+from slidelane.dicom_io.core.geometry import Floats, Pixels, Size, size_of
 from slidelane.plugins.networks.flatbuffer import INT8_ZERO, as_litert
 from slidelane.plugins.networks.lowering import Convolution, Pooling, Step
 from slidelane.plugins.networks.native_log import native_log_dropped
@@ -21,8 +21,8 @@ _LAST_ACTIVATIONS = {"sigmoid": expit, "softmax": partial(softmax, axis=-1)}
 
 
 class LiteRtRunner(Runner):
-    # Changing an interpreter's shape costs as much as running it in int8, so patches keep one.
-    patches_px = Size(192, 128), Size(384, 256)
+    # Changing an interpreter's shape costs as much as running it in int8, so each keeps one.
+    patches_px = Size(256, 96), Size(512, 192), Size(1024, 384)
 
     def __init__(
         self, steps: Sequence[Step], channels: int, precision: str, patch: Size | None
@@ -31,9 +31,12 @@ class LiteRtRunner(Runner):
         self.dtype = np.dtype(precision).type
         self._chain: list[Callable[[NDArray[Any]], NDArray[Any]]] = []
         if patch:
-            size = self.input_for(patch.box).size
-            self._patched = _Interpreters(as_litert(steps, channels, precision))
-            self._shape = (size.height, size.width, channels)
+            model = as_litert(steps, channels, precision)
+            sizes = sorted(
+                (patch.shrunk(*parts) for parts in product((1, 2, 4), (1, 2))),
+                key=lambda one: one.area,
+            )
+            self._by_size = {self.input_for(one.box).size: _Interpreters(model) for one in sizes}
             return
         for in_numpy, group in groupby(steps, _needs_numpy):
             own = list(group)
@@ -50,7 +53,9 @@ class LiteRtRunner(Runner):
 
     def run(self, image: NDArray[Any], output: NDArray[Any]) -> None:
         if self.patch:
-            self._patched(image, self._shape, output)
+            width, height = size_of(image)
+            size = next(one for one in self._by_size if one.width >= width and one.height >= height)
+            self._by_size[size](image, (size.height, size.width, image.shape[2]), output)
             return
         for function in self._chain:
             image = function(image)

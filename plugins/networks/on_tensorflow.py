@@ -12,7 +12,7 @@ from slidelane.plugins.networks.runner import Runner
 
 
 class TensorFlowRunner(Runner):
-    patches_px = Size(1024, 192), Size(2048, 512)
+    patches_px = Size(1024, 192), Size(2048, 512), Size(4096, 1024)
 
     def __init__(
         self, steps: Sequence[Step], channels: int, precision: str, patch: Size | None

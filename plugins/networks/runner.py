@@ -12,8 +12,8 @@ from slidelane.plugins.networks.lowering import Convolution, Step
 
 
 class Runner(ABC):
-    patches_px: ClassVar[tuple[Size, Size]]
-    """How much of the slide the first and the second group of early layers take at a time."""
+    patches_px: ClassVar[tuple[Size, Size, Size]]
+    """How much of the slide each group of early layers takes at a time."""
     dtype: type[np.generic] = np.float32
 
     def __init__(

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pydantic import Field
 
 from slidelane.dicom_io.core.errors import NotAnalysableError
+from slidelane.dicom_io.slides.remembered import Remembering
 from slidelane.dicom_io.slides.resampling import Resampled
 from slidelane.dicom_io.slides.slide import Level, Slide
 from slidelane.plugins.kinds import Rescaled, Rescaler
@@ -40,6 +41,8 @@ class BestLevel(Rescaler):
         x_um, y_um = level.spacing
         x_factor, y_factor = _snapped(mpp / x_um), _snapped(mpp / y_um)
         spacing = level.spacing._replace(x_um=x_um * x_factor, y_um=y_um * y_factor)
+        if isinstance(level.open, Remembering):
+            level.open.remember(level.size, min(x_factor, y_factor))
         with level.open() as raster:
             same = x_factor == y_factor == 1
             yield Rescaled(raster if same else Resampled(raster, x_factor, y_factor), spacing)

@@ -1,0 +1,87 @@
+"""Time the web pages and the quick commands, with 10 slides and with 100,000."""
+
+import random
+import statistics
+import sys
+import tempfile
+from pathlib import Path
+
+import requests
+import sqlalchemy as sa
+
+from benchmarks.measuring import timed
+from slidelane.dicom_io.slides.conversion import write_pyramid
+from slidelane.plugins import Size
+from slidelane.plugins.phantom import Phantom
+from slidelane.service.store.tables import Analysis, Delivery, Entry, Event
+from tests.programs import Orthanc, Service, slidelane
+
+TOKEN, MAX_COMMAND_SECONDS = "the-benchmark's-token", 0.5
+
+
+def add_slides(ledger, start, stop):
+    """Copies of the rows of one that was delivered, with one in a hundred failed."""
+    chance = random.Random(start)
+    with ledger.writing() as session:
+        first = session.scalar(sa.select(Entry.id).order_by(Entry.received_at.desc()))
+        ids = [f"{chance.getrandbits(64):016x}" for _ in range(start, stop)]
+        for table in (one.__table__ for one in (Entry, Analysis, Delivery, Event)):
+            key = "id" if table is Entry.__table__ else "slide_id"
+            for row in (
+                session.execute(table.select().where(table.c[key] == first).limit(3))
+                .mappings()
+                .all()
+            ):
+                rows = [{**row, "id": None, key: one} for one in ids]
+                for number, own in enumerate(rows if key == "id" else (), start):
+                    own.update(received_at=own["received_at"] - number, accession=f"A{number}")
+                    own.update(search_text=f"{own['search_text']} a{number}", freed_at=1)
+                    own.update({} if number % 100 else {"state": "failed", "reason": "a reason"})
+                session.execute(table.insert(), rows)
+
+
+def median_seconds(work):
+    return statistics.median(timed(work)[0] for _ in range(5))
+
+
+def main():
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        Orthanc((folder := Path(scratch)) / "pacs").running() as pacs,
+        Service(
+            folder,
+            model="phantom",
+            pacs=pacs.address,
+            listener={"port": pacs.caller_port},
+            web={"api_token": TOKEN},
+        ) as service,
+    ):
+        slide = service.send(write_pyramid(Phantom(8, Size(7263, 5505)).slide(), folder / "slide"))
+        service.wait_for_newest(lambda one: one.confirmed_at)
+        (folder / "bad.toml").write_text("modle = 1")
+        client = requests.Session()
+        client.headers["Authorization"] = f"Bearer {TOKEN}"
+        pages = "/", "/?search=a7", "/?state=attention", "/?model=phantom", "/?page=2000", "/status"
+        pages += tuple(f"/slides/{slide.id}{one}" for one in ("", "/thumbnail", "/tiles/0/7/5"))
+        works = {
+            page: lambda page=page: client.get(service.url + page).raise_for_status()
+            for page in pages
+        }
+        commands = {
+            "--help": lambda: slidelane("--help"),
+            "jobs": lambda: service.run("jobs"),
+            "check, on a bad file": lambda: slidelane("check", folder / "bad.toml"),
+        }
+        add_slides(service.ledger, 1, 10)
+        few = {name: median_seconds(work) for name, work in (works | commands).items()}
+        add_slides(service.ledger, 10, 100_000)
+        many = {name: median_seconds(work) for name, work in (works | commands).items()}
+    for name, seconds in many.items():
+        print(
+            f"{name}: {few[name]:.3f} s, with 100,000 {seconds:.3f} s, {seconds / few[name]:.1f}x"
+        )
+    return all(many[name] < MAX_COMMAND_SECONDS for name in commands)
+
+
+if __name__ == "__main__":
+    sys.exit(0 if main() else 1)

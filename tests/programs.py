@@ -4,6 +4,7 @@ import io
 import json
 import os
 import re
+import secrets
 import shutil
 import signal
 import socket
@@ -56,9 +57,11 @@ def slidelane(*arguments, cwd=None, env=None, typed=""):
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """Below the range that the system hands out, so that it is still free when it is used."""
+    while True:
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", port := 12_000 + secrets.randbelow(20_000)))
+            return port
 
 
 def wait_for(condition, seconds=90):

@@ -85,7 +85,7 @@ def test_the_demo_runs_from_a_clean_install(clean, tmp_path):
 
 def test_it_installs_from_a_git_url(repository, tmp_path):
     programs = environment_with(tmp_path / "venv", f"git+{repository.as_uri()}")
-    assert "phantom 1.0.0" in run(programs / "slidelane", "plugins", cwd=tmp_path)
+    assert "phantom 1.1.0" in run(programs / "slidelane", "plugins", cwd=tmp_path)
     shutil.rmtree(tmp_path / "venv")
 
 

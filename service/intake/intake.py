@@ -1,29 +1,29 @@
 """Taking in an instance: checking it, finding its slide, and keeping it safely."""
 
 import contextlib
-import os
 import threading
 import time
-import uuid
 from collections import defaultdict
-from collections.abc import Iterator
 from pathlib import Path
 
 import sqlalchemy as sa
 from pydicom.filereader import read_file_meta_info
+from sqlalchemy.orm import Session
 
 from slidelane.dicom_io.core.errors import UnreadableSlideError, unreadable
-from slidelane.dicom_io.core.files import make_folder, move_durably, sync
-from slidelane.dicom_io.core.findings import Status
+from slidelane.dicom_io.core.files import sync
+from slidelane.dicom_io.core.identity import derive_uid
 from slidelane.dicom_io.network.inbox import PartialFile, Visit
 from slidelane.dicom_io.slides.grouping import family_of, slide_id_of
-from slidelane.dicom_io.slides.instance import Header, Instance, read_header, read_instance
+from slidelane.dicom_io.slides.instance import Header, read_header, read_instance
 from slidelane.dicom_io.slides.sameness import is_same_image
+from slidelane.service.intake.arrival import Arrival, record_arrival
+from slidelane.service.intake.shelving import marked, shelve
 from slidelane.service.settings.values import GB, Settings
 from slidelane.service.store.database import cause_of_database_error
 from slidelane.service.store.ledger import Ledger, locked, note, printable
-from slidelane.service.store.records import describe, read_instances, source_record, text_of
-from slidelane.service.store.tables import Entry, Role, State, StoredInstance
+from slidelane.service.store.records import read_instances, source_record, text_of
+from slidelane.service.store.tables import Entry, Role, StoredInstance
 
 
 class Intake:
@@ -67,14 +67,6 @@ class Intake:
             active = {slide_id for path, slide_id in self._in_flight.items() if path.exists()}
             self._set_quiet(active, self._settings.quiet_seconds, in_order=False)
 
-    def clear_up(self) -> None:
-        """Remove what a crash left. None of it was acknowledged."""
-        for partial in self._incoming.glob("*.part"):
-            partial.unlink()
-        with self._spool.sorting():
-            for marker in self._spool.incoming.glob("*.placing"):
-                self._remove_unless_recorded(marker)
-
     def _is_our_result(self, path: Path) -> bool:
         """We have it, or its destinations do."""
         with unreadable(f"{path.name} is not a DICOM file"):
@@ -88,81 +80,62 @@ class Intake:
             raise UnreadableSlideError("the request's SOP Instance UID is not the instance's")
         # The slow parts come before the locks.
         sync(path)
-        earlier = self._target(instance, self._home_of(instance))
-        is_same = earlier.exists() and is_same_image(instance, earlier)
+        compared = self._place_for(instance)[1]
+        is_same = is_same_image(instance, compared) if compared.exists() else None
         with self._spool.sorting():
-            slide_id = self._home_of(instance)
-            target = self._target(instance, slide_id)
-            with self._placing(target), self._lock, self._ledger.writing() as session:
-                entry = locked(session, slide_id) if slide_id else None
-                if slide_id and not entry:
-                    entry = _new_entry(slide_id, visit)
-                known = next(iter(self._known(instance, slide_id, session)), None)
-                is_repeat = is_same and target == earlier and target.exists()
-                is_changed = not is_repeat and self._place(path, target)
-                record = source_record(instance, self._spool.relative(target))
-                record.is_replacement = is_changed
-                if entry:
-                    session.add(entry)
-                    self._note_arrival(entry, instance, is_new=not known, is_changed=is_changed)
-                    self._slides_by_visit[visit].add(entry.id)
-                if not (known and known.path and is_repeat):
-                    if known:
-                        session.delete(known)
-                    record.slide_id = slide_id
-                    session.add(record)
-                what = "a level of {} x {} px" if instance.is_level else "a label or overview"
-                note(
-                    entry or session,
-                    "received",
-                    f"received {what.format(*instance.size)} by {visit.protocol}",
-                    f"{visit.calling_ae}@{visit.address}",
+            slide_id, target, known = self._place_for(instance)
+            if is_same is None or target != compared or not target.exists():
+                is_same = target.exists() and is_same_image(instance, target)
+            with marked(self._ledger, target), self._lock, self._ledger.writing() as session:
+                entry = (
+                    (locked(session, slide_id) or _new_entry(slide_id, visit)) if slide_id else None
                 )
+                is_changed = not is_same and shelve(path, target)
+                if entry:
+                    how = (
+                        Arrival.CHANGED
+                        if is_changed
+                        else Arrival.REPEATED
+                        if known
+                        else Arrival.NEW
+                    )
+                    record_arrival(entry, instance, how, self._settings.quiet_seconds)
+                    session.add(entry)
+                    self._slides_by_visit[visit].add(entry.id)
+                if not (known and known.path and is_same):
+                    record = source_record(instance, self._spool.relative(target))
+                    record.slide_id, record.is_replacement = slide_id, is_changed
+                    _put_in_place_of(known, record, session)
+                what = "a level of {} x {} px" if instance.is_level else "a label or overview"
+                detail = f"received {what.format(*instance.size)} by {visit.protocol}"
+                note(entry or session, "received", detail, f"{visit.calling_ae}@{visit.address}")
 
-    def _note_arrival(
-        self, entry: Entry, instance: Instance, is_new: bool, is_changed: bool
-    ) -> None:
-        """An instance reopens a slide whose findings, if any, do not hold with it."""
-        now = time.time()
-        entry.quiet_at = now + self._settings.quiet_seconds
-        entry.is_whole = entry.ended_in_order = False
-        if not entry.delivered_at:
-            entry.last_byte_at = now
-        if is_new or is_changed or entry.freed_at:
-            entry.confirmed_at = entry.freed_at = None
-        if not instance.is_level:
-            return
-        is_outdated = is_changed or (is_new and _changes_findings(entry, instance))
-        describe(entry, instance.header)
-        if is_new or is_changed:
-            entry.revision = (entry.revision or 0) + 1
-            for analysis in entry.analyses:
-                if is_outdated or analysis.status == Status.NOT_ANALYSABLE:
-                    analysis.status, entry.status, entry.analysed_early = None, None, False
-                    entry.reopen()
-        is_news = is_new or is_changed or not entry.is_cancelled
-        if is_news and (is_outdated or entry.state in (State.FAILED, State.UNROUTED)):
-            entry.reopen()
+    def _place_for(self, instance: Header) -> tuple[str | None, Path, StoredInstance | None]:
+        """Its slide, its file, and its row if it came before.
 
-    def _known(
-        self, instance: Header, slide_id: str | None, session: sa.orm.Session
-    ) -> list[StoredInstance]:
-        query = sa.select(StoredInstance).filter_by(uid=instance.uid, key=instance.key)
-        return list(session.scalars(query.filter_by(slide_id=slide_id)))
-
-    def _home_of(self, instance: Header) -> str | None:
-        """The slide's id. A new label has none: a worker finds its slide once that has come."""
-        study = str(instance.header.StudyInstanceUID)
-        query = sa.select(StoredInstance.slide_id).filter_by(
+        A new label has no slide: a worker finds that once it has come.
+        """
+        query = sa.select(StoredInstance).filter_by(
             uid=instance.uid,
             key=instance.key,
-            study_uid=study,
+            study_uid=str(instance.header.StudyInstanceUID),
             series_uid=str(instance.header.SeriesInstanceUID),
             container=text_of(instance.header, "ContainerIdentifier"),
         )
-        if known := self._ledger.all(query):
-            return known[0] and str(known[0])
-        return self._slide_id_of(instance) if instance.is_level else None
+        known: StoredInstance | None = next(iter(self._ledger.all(query)), None)
+        slide_id = (
+            known.slide_id if known else self._slide_id_of(instance) if instance.is_level else None
+        )
+        if known and known.path:
+            return slide_id, self._spool.absolute(known.path), known
+        # A faulty sender may give two instances one UID, and neither may take the other's file.
+        folder = (
+            self._spool.sources(slide_id)
+            if slide_id and instance.is_level
+            else self._spool.associated
+        )
+        own = derive_uid(instance.header.SeriesInstanceUID, family_of(instance.header))[-8:]
+        return slide_id, folder / f"{instance.key}-{own}.dcm", known
 
     def _slide_id_of(self, instance: Header) -> str:
         family = family_of(instance.header)
@@ -171,40 +144,6 @@ class Intake:
             for folder in sorted(self._spool.folder(family).glob("*"))
         }
         return slide_id_of(instance, {key: found for key, found in relatives.items() if found})
-
-    def _target(self, instance: Header, slide_id: str | None) -> Path:
-        is_level = slide_id and instance.is_level
-        folder = self._spool.sources(slide_id or "") if is_level else self._spool.associated
-        return folder / f"{instance.key}.dcm"
-
-    def _place(self, path: Path, target: Path) -> bool:
-        """Whether it took another's place. Nothing that was acknowledged is overwritten."""
-        if is_taken := target.exists():
-            earlier = target.parent / "superseded" / f"{target.stem}-{time.time_ns()}.dcm"
-            make_folder(earlier.parent)
-            os.link(target, earlier)
-            sync(earlier.parent)
-        move_durably(path, target)
-        return is_taken
-
-    @contextlib.contextmanager
-    def _placing(self, target: Path) -> Iterator[None]:
-        """Marks a file until its row is committed, so that no failure can leave it astray."""
-        marker = self._spool.incoming / f"{uuid.uuid4().hex}.placing"
-        marker.symlink_to(self._spool.relative(target))
-        try:
-            yield
-        except BaseException:
-            self._remove_unless_recorded(marker)
-            raise
-        marker.unlink()
-
-    def _remove_unless_recorded(self, marker: Path) -> None:
-        path = marker.readlink()
-        query = sa.select(StoredInstance.id).filter_by(uid=path.name.split("-")[0], path=str(path))
-        if not self._ledger.all(query):
-            (self._spool.data / path).unlink(missing_ok=True)
-        marker.unlink()
 
     def _set_quiet(self, slide_ids: set[str], seconds: float, in_order: bool) -> None:
         # Where this fails, the slide only waits for its long quiet period.
@@ -224,17 +163,16 @@ def _new_entry(slide_id: str, visit: Visit) -> Entry:
     )
 
 
-def _changes_findings(entry: Entry, instance: Instance) -> bool:
-    patients = (entry.patient_id, "PatientID"), (entry.patient_name, "PatientName")
-    is_other_patient = any(
-        known and text_of(instance.header, keyword) not in ("", known)
-        for known, keyword in patients
-    )
-    # Nothing proves a sparse level whole, so findings may have been made from a part of it.
-    extends_level = not instance.is_tiled_full and any(
-        f"-{instance.level_key}-" in one.key for one in entry.instances if one.role == Role.LEVEL
-    )
-    return is_other_patient or extends_level
+def _put_in_place_of(
+    known: StoredInstance | None, record: StoredInstance, session: Session
+) -> None:
+    namesakes = session.scalars(sa.select(StoredInstance).filter_by(uid=record.uid)).all()
+    # A PACS that has another slide's instance of this UID would vouch for this one too.
+    record.is_replacement |= any(not known or one.id != known.id for one in namesakes)
+    for one in namesakes:
+        if known and one.id == known.id:
+            session.delete(one)
+    session.add(record)
 
 
 def _header_in(path: Path) -> Header:

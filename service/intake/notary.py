@@ -18,7 +18,7 @@ from slidelane.service.store.confirmation import record_commitment_report
 from slidelane.service.store.ledger import Ledger, note, printable
 from slidelane.service.store.tables import Commitment, Entry, StoredInstance
 
-_RETRY_SECONDS = 30
+_RETRY_SECONDS, _FRESH_SECONDS = 30, 300
 
 
 class Notary:
@@ -26,6 +26,7 @@ class Notary:
         self._ledger, self._settings = ledger, settings
         self._associations: dict[tuple[str, str], Association] = {}
         self._retry_at: dict[str, float] = {}
+        self._next_full_look = 0.0
 
     def reported(self, transaction: str, committed: set[str]) -> None:
         record_commitment_report(self._ledger, transaction, committed)
@@ -48,6 +49,11 @@ class Notary:
     def answer_what_is_decided(self) -> None:
         # The scanner must have our answer to its request before it gets the report.
         due = sa.select(Commitment).where(Commitment.requested_at < time.time() - 0.2)
+        # Thousands may wait out an outage, and the listener must stay quick.
+        if time.time() < self._next_full_look:
+            due = due.where(Commitment.requested_at > time.time() - _FRESH_SECONDS)
+        else:
+            self._next_full_look = time.time() + _RETRY_SECONDS
         for pending in self._ledger.all(due):
             if time.time() < self._retry_at.get(pending.ae_title, 0):
                 continue

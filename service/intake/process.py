@@ -13,6 +13,7 @@ from slidelane.dicom_io.network.listener import listening
 from slidelane.dicom_io.network.peer import Peer
 from slidelane.service.intake.intake import Intake
 from slidelane.service.intake.notary import Notary
+from slidelane.service.intake.shelving import clear_up
 from slidelane.service.repeating import DRAIN_SECONDS, HEARTBEAT_SECONDS, repeating
 from slidelane.service.settings.values import Settings
 from slidelane.service.store.ledger import LISTENER, Ledger
@@ -36,7 +37,7 @@ def run_listener(parent: Connection, settings: Settings) -> None:
     """Tell the parent what was bound, and serve until it closes the pipe or dies."""
     ledger, own = Ledger(settings), settings.listener
     intake, notary = Intake(ledger, settings), Notary(ledger, own)
-    intake.clear_up()
+    clear_up(ledger)
     senders = [
         Sender(one.ae_title, one.address, one.token.get_secret_value() if one.token else "")
         for one in own.senders

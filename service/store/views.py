@@ -12,7 +12,7 @@ from slidelane.service.store.tables import Analysis, Delivery, Entry, Event, Sta
 ATTENTION = "attention"
 """Like a state, for slides that a person should look at."""
 MAX_SEARCH_WORDS = 8
-_AMBIGUOUS = "two of its instances had one UID, so no PACS can vouch for both"
+_AMBIGUOUS = "one UID was used for two instances, so no PACS can vouch for both"
 
 
 class _View:

@@ -57,7 +57,7 @@ class Dispatcher:
             waiting = sa.update(Entry).where(Entry.confirmed_at.is_(None)).values(is_unsettled=True)
             session.execute(waiting.where(Entry.state.in_([State.DELIVERING, State.FAILED])))
             unrouted = sa.update(Entry).filter_by(state=State.UNROUTED, freed_at=None)
-            session.execute(unrouted.values(is_whole=False, confirmed_at=None))
+            session.execute(unrouted.values(is_whole=False))
 
     def _is_quiet(self, entry: Entry) -> bool:
         """Silence after a break counts only while the sender could have reached us."""

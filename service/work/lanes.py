@@ -21,6 +21,15 @@ _LANES = (
 
 def start_due_deliveries(settings: Settings, ledger: Ledger, queue: JobQueue) -> None:
     now = time.time()
+    # Asked ten times a second, and mostly there is nothing.
+    open_steps = (
+        Delivery.destination.in_(settings.destinations),
+        Delivery.step.in_([Step.WAITING, Step.SENT]),
+    )
+    if not ledger.all(
+        sa.select(Delivery.slide_id).where(*open_steps, Delivery.due_at <= now).limit(1)
+    ):
+        return
     running = ledger.all(sa.select(Delivery).where(Delivery.job > ""))
     outages = {one.destination: one for one in ledger.all(sa.select(Outage))}
     for name in settings.destinations:

@@ -3,22 +3,46 @@
 import contextlib
 import logging
 import time
+from collections.abc import Iterator
 
-from sqlalchemy.exc import IntegrityError
+import sqlalchemy as sa
 
 from slidelane.dicom_io.core.errors import NetworkError, UnreachableError
 from slidelane.service.destinations import archive_at
 from slidelane.service.settings.values import Settings
-from slidelane.service.store.ledger import Ledger, note
+from slidelane.service.store.ledger import Ledger, note, printable
 from slidelane.service.store.tables import Outage
 
 _MAX_PAUSE_SECONDS = 30
 
 
-def went_down(ledger: Ledger, name: str, reason: str) -> None:
+@contextlib.contextmanager
+def watching(ledger: Ledger, name: str) -> Iterator[None]:
+    """Around any dealing with a destination. Even a refusal shows that it is up."""
+    reason = None
+    try:
+        yield
+    except UnreachableError as error:
+        reason = printable(str(error))
+        raise
+    finally:
+        if reason:
+            _went_down(ledger, name, reason)
+        elif ledger.all(sa.select(Outage.destination).filter_by(destination=name)):
+            _came_up(ledger, name)
+
+
+def probe(ledger: Ledger, settings: Settings) -> None:
+    """So that the status is true also while no slide is on its way."""
+    for name in settings.destinations:
+        with contextlib.suppress(NetworkError), watching(ledger, name):
+            archive_at(name, settings).echo()
+
+
+def _went_down(ledger: Ledger, name: str, reason: str) -> None:
     now = time.time()
     # Another lane may record it at the same moment.
-    with contextlib.suppress(IntegrityError), ledger.writing() as session:
+    with contextlib.suppress(sa.exc.IntegrityError), ledger.writing() as session:
         outage = session.get(Outage, name)
         if not outage or outage.reason != reason:
             note(
@@ -29,22 +53,8 @@ def went_down(ledger: Ledger, name: str, reason: str) -> None:
         session.merge(Outage(destination=name, reason=reason, since=since, retry_at=now + pause))
 
 
-def came_up(ledger: Ledger, name: str) -> None:
+def _came_up(ledger: Ledger, name: str) -> None:
     with ledger.writing() as session:
         if outage := session.get(Outage, name, with_for_update=True):
             session.delete(outage)
             note(session, "reachable", f"the destination {name!r} answers again")
-
-
-def probe(ledger: Ledger, settings: Settings) -> None:
-    """So that the status is true also while no slide is on its way."""
-    for name in settings.destinations:
-        try:
-            archive_at(name, settings).echo()
-        except UnreachableError as error:
-            went_down(ledger, name, str(error))
-            continue
-        except NetworkError:
-            # It is there, though it answers no echo.
-            pass
-        came_up(ledger, name)

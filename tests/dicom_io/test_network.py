@@ -24,6 +24,7 @@ from slidelane.dicom_io.network.sender import send_files
 from slidelane.dicom_io.network.tls import Tls
 from slidelane.plugins import analyse, open_slide, write_results
 from slidelane.service.intake.intake import Intake
+from slidelane.service.intake.shelving import clear_up
 from slidelane.service.settings.values import Settings
 from slidelane.service.store import migrations
 from slidelane.service.store.ledger import Ledger
@@ -286,7 +287,7 @@ def test_a_file_whose_row_was_never_committed_is_cleared_away(receiver, pyramid)
     stray.write_bytes(kept.read_bytes())
     for file in kept, stray:
         (receiver.spool.incoming / f"{file.stem}.placing").symlink_to(receiver.spool.relative(file))
-    receiver.intake.clear_up()
+    clear_up(receiver.ledger)
     assert (receiver.stored(), receiver.partial()) == ([kept], [])
 
 

@@ -11,6 +11,7 @@ from PIL import Image
 
 from slidelane.dicom_io.core.errors import ModelError, SlidelaneError
 from slidelane.plugins import Size, analyse, load_model
+from slidelane.plugins.classifier import TileClassifier
 from slidelane.plugins.exchange import formats
 from slidelane.plugins.exchange.importing import import_model
 from slidelane.plugins.phantom import Phantom
@@ -77,9 +78,11 @@ def test_onnx_and_keras_files_come_back_with_the_same_map(exported, tmp_path):
     screen = import_model(description, tmp_path / "model", [slide]).screen
     imported = load_model(tmp_path / "model")
     original.screen = imported.screen
+    exact = original.manifest.segmentation.model_copy(update={"precision": "float32"})
+    original.segmentation = TileClassifier(exact, original.folder, original.registry)
     theirs, ours = (analyse(slide, model).tumour.probability for model in (imported, original))
     assert ours.max() > 0.1
-    assert np.abs(theirs - ours).max() < 0.03
+    assert np.abs(theirs - ours).max() < 1e-3
     assert screen.parameters["limits"]
 
 

@@ -166,7 +166,7 @@ def test_plugins_lists_each_failure_with_its_cause(tmp_path, phantom_model):
     )
     run = slidelane("plugins", "--json", "--config", tmp_path / "only.toml", env=environment)
     listed = {one["name"]: one for one in json.loads(run.stdout)["plugins"]}
-    assert "breast 1.0.0" in listed["built-in"]["offers"]["model"]
+    assert "breast 1.1.0" in listed["built-in"]["offers"]["model"]
     assert (listed["newer"]["version"], listed["newer"]["failures"]) == ("1.0", [])
     for name, cause in {
         "good": "plugin 'good' (good 1.0) and plugin 'other' (other 1.0) each offer the combine",
@@ -187,7 +187,7 @@ def test_an_import_that_hangs_costs_only_its_plugin(tmp_path, phantom_model, mon
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(discovery, "IMPORT_SECONDS", 8)
     registry = Registry()
-    for version in "1.0.0", "next-1.0.0":
+    for version in "1.1.0", "next-1.1.0":
         assert load_model(f"phantom@{version}", registry).manifest.version == version
     with pytest.raises(PluginError, match=r"'hanging'.*took over 8 s"):
         load_model("its-model", registry)

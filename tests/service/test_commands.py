@@ -4,7 +4,7 @@ import pydicom
 import pytest
 from PIL import Image
 
-from tests.programs import Orthanc, free_port, slidelane
+from tests.programs import Orthanc, slidelane
 from tests.slides import validator_errors
 
 
@@ -72,7 +72,7 @@ def test_other_programs_files_get_findings_or_a_cause(real_data, tmp_path):
         ("serve --model brest", "unknown model"),
         ("serve --pacs nowhere", "AET@HOST:PORT"),
         ("serve --config absent.toml", "cannot read absent.toml"),
-        (f"send x.png PACS@127.0.0.1:{free_port()} --mpp 4", "cannot reach PACS"),
+        ("send x.png PACS@127.0.0.1:11999 --mpp 4", "cannot reach PACS"),
         ("demo x.png --mpp 4", "--model"),
         ("jobs", "no Slidelane has run on"),
         ("worker", "needs PostgreSQL"),

@@ -92,6 +92,11 @@ def test_only_what_a_pacs_vouches_for_is_freed(pacs, small, tmp_path):
         assert (len(service.slides()), len(pacs.instances("SR"))) == (3, 2)
         assert service.log.count(f"{freed.id}: analysing with") == 1
 
+        # Another glass under the freed slide's UIDs: the PACS's word is for the first one.
+        other = service.send(edited(files, tmp_path / "d", ContainerIdentifier="another"))
+        wait_for(lambda: "one UID" in str(service.slides()[-1].why_unconfirmed))
+        assert len(list(service.ledger.spool.sources(other.id).iterdir())) == 3
+
 
 def test_a_pacs_that_drops_an_instance_gets_it_again(small, tmp_path):
     (tmp_path / "drop.lua").write_text(

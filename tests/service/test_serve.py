@@ -119,7 +119,8 @@ def test_a_damaged_slide_fails_alone_and_a_good_copy_mends_it(service, pacs, pyr
 def test_killed_children_are_replaced(service, pacs, pyramid, tmp_path):
     (listener,), (analysis,) = service.children("listener"), service.children("analysis")
     for pid in service.process.pid, listener.pid, analysis.pid:
-        assert ("tensorflow" in Path(f"/proc/{pid}/maps").read_text()) == (pid == analysis.pid)
+        libraries = Path(f"/proc/{pid}/maps").read_text()
+        assert ("litert" in libraries, "/tensorflow/" in libraries) == (pid == analysis.pid, False)
     listener.kill()
     analysis.kill()
     wait_for(lambda: "listener died" in service.log and is_listening(service.port))

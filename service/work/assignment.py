@@ -1,0 +1,45 @@
+"""One delivery job, and its hold on its row."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import sqlalchemy as sa
+
+from slidelane.service.settings.values import Settings
+from slidelane.service.store.ledger import Ledger
+from slidelane.service.store.tables import Delivery, Entry
+from slidelane.service.work.settling import settle
+
+
+class OvertakenError(Exception):
+    """Another job has taken this one's place."""
+
+
+@dataclass(frozen=True)
+class Assignment:
+    settings: Settings
+    ledger: Ledger
+    job: str
+    slide_id: str
+
+    @contextlib.contextmanager
+    def changing(self) -> Iterator[tuple[Entry, Delivery]]:
+        with self.ledger.changing(self.slide_id) as entry:
+            if not (
+                delivery := next((one for one in entry.deliveries if one.job == self.job), None)
+            ):
+                raise OvertakenError
+            yield entry, delivery
+
+    @contextlib.contextmanager
+    def ending(self) -> Iterator[tuple[Entry, Delivery]]:
+        with self.changing() as (entry, delivery):
+            delivery.job = None
+            yield entry, delivery
+            settle(entry, self.settings)
+
+    def is_current(self) -> bool:
+        with contextlib.suppress(sa.exc.DBAPIError):
+            return bool(self.ledger.all(sa.select(Delivery.job).filter_by(job=self.job)))
+        return True

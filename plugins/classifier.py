@@ -73,7 +73,7 @@ class TileClassifier:
             raise ModelError(f"{method.precision} is only for the segment stage 'dense'")
         for fold in method.folds:
             fold.check(folder)
-            if fold.int8:
+            if fold.int8 and method.precision == "int8":
                 fold.int8.check(folder)
 
     def choose_level(self, slide: Slide) -> Level:

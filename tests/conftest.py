@@ -7,6 +7,7 @@ from slidelane.dicom_io.core.geometry import Size
 from slidelane.dicom_io.slides.conversion import write_pyramid
 from slidelane.plugins import load_model
 from slidelane.plugins.phantom import Phantom
+from tests.slides import copy_model
 
 
 def pytest_addoption(parser):
@@ -31,6 +32,13 @@ def real_data():
 @pytest.fixture(scope="session")
 def phantom_model():
     return load_model("phantom")
+
+
+@pytest.fixture(scope="session")
+def exact_model(phantom_model, tmp_path_factory):
+    """The phantom model in float32."""
+    folder = tmp_path_factory.mktemp("exact") / "model"
+    return load_model(copy_model(phantom_model, folder, '"int8"', '"float32"'))
 
 
 @pytest.fixture(scope="session")

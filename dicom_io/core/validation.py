@@ -86,7 +86,7 @@ def _key_suggestion(kind: type[BaseModel], key: str) -> str:
             table = next(_models_in(table.model_fields[name].annotation), table)
     elsewhere = [key for key in keys_of(kind) if key.endswith(f".{wrong}") or key == wrong]
     if elsewhere:
-        return f" (did you mean {min(elsewhere, key=len)!r}?)"
+        return f" (did you mean {min(elsewhere, key=lambda one: one.count('.'))!r}?)"
     return suggestion(wrong, table.model_fields)
 
 

@@ -36,8 +36,6 @@ class DimseArchive:
 
     def find(self, level: QueryLevel, **keys: str) -> list[Dataset]:
         query, matches = dataset(QueryRetrieveLevel=level, **keys), []
-        if not all(value.isascii() for value in keys.values()):
-            query.SpecificCharacterSet = "ISO_IR 192"
         with self.call.open([(_FIND, NATIVE)]) as association:
             for status, match in association.send_c_find(query, _FIND):
                 self.call.require_success(status, "query")

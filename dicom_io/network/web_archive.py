@@ -68,7 +68,7 @@ class WebArchive:
         query = [(key, value) if value else ("includefield", key) for key, value in keys.items()]
         matches: list[Dataset] = []
         while len(matches) <= MAX_MATCHES:
-            page = urlencode([*query, ("limit", _PAGE), ("offset", len(matches))], quote_via=quote)
+            page = urlencode([*query, ("limit", _PAGE), ("offset", len(matches))], safe="?")
             with self._request("GET", f"{path}?{page}", _JSON) as response:
                 if response.status not in (200, 204, 404):
                     raise self._refused(response, "query")

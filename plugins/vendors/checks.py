@@ -70,7 +70,8 @@ def _check_stage(kind: type[Stage], registry: Registry, scratch: Path) -> str:
         changes = {"subtyping": manifest.subtyping.model_copy(update={"rule": choice})}
     else:
         own = (choice,) if stage.kind == "sift" else choice
-        changes = {"segmentation": manifest.segmentation.model_copy(update={stage.kind: own})}
+        update = {stage.kind: own, "precision": "float32"}
+        changes = {"segmentation": manifest.segmentation.model_copy(update=update)}
     checks = ModelChecks(
         TissueModel(manifest.model_copy(update=changes), model.folder, registry), scratch
     )

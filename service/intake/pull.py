@@ -41,8 +41,9 @@ class Pulled:
 
 
 def studies_of(archive: Archive, accession: str) -> list[str]:
-    """The PACS would take * and ? as wildcards, so its matches are checked."""
-    matches = archive.find("STUDY", AccessionNumber=accession, StudyInstanceUID="")
+    """Archives disagree about special characters, so each is asked for as "any", and checked."""
+    pattern = re.sub(r"[^A-Za-z0-9.-]", "?", accession)
+    matches = archive.find("STUDY", AccessionNumber=pattern, StudyInstanceUID="")
     return [
         str(match.StudyInstanceUID)
         for match in matches

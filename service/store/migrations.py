@@ -19,6 +19,8 @@ FORMAT_VERSION = 2
 def prepare(engine: sa.Engine, spool: Spool) -> None:
     """In one transaction, so that a crash leaves the earlier format whole."""
     is_moving = database.is_shared(engine) and spool.database.exists()
+    if spool.identity.exists() and not (database.is_shared(engine) or spool.database.exists()):
+        raise _mismatch(spool)
     with Session(database.for_writing(engine)) as session, session.begin():
         connection = session.connection()
         version = _version(connection)

@@ -65,7 +65,10 @@ def console(settings: Settings) -> FastAPI:
     def openapi(user: access.Asker) -> Response:
         return JSONResponse(app.openapi())
 
-    app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
+    # An editable install links each file.
+    app.mount(
+        "/static", StaticFiles(directory=Path(__file__).with_name("static"), follow_symlink=True)
+    )
     for kind in HTTPException, RequestValidationError, SlidelaneError, OSError, sa.exc.DBAPIError:
         app.add_exception_handler(kind, _failure)
     spool = site.ledger.spool

@@ -64,7 +64,9 @@ class Analyst:
             if entry.job != job:
                 return
             entry.job = None
-            if not task.folder or entry.revision != revision:
+            # An early run that hung must not hang the queue a second time.
+            is_final = task.folder or (entry.is_whole and isinstance(result, SlidelaneError))
+            if not is_final or entry.revision != revision:
                 entry.state, entry.analysed_early = State.RECEIVING, True
             elif isinstance(result, InterruptedJobError):
                 entry.state = State.RECEIVING

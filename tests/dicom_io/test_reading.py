@@ -206,3 +206,18 @@ def test_another_programs_pyramid_is_one_slide_in_its_true_colours(real_data):
     assert len(converted.levels) == 12
     assert converted.levels[0].spacing == pytest.approx(original.levels[0].spacing)
     assert np.abs(pixels_of(converted) - pixels_of(original).astype(int)).mean() < 6
+
+
+@pytest.mark.parametrize("factor", [1, 1.5, 2, 5.3, 16])
+def test_a_remembered_level_gives_the_same_pixels_and_is_decoded_once(pyramid, tmp_path, factor):
+    shutil.copyfile(pyramid[0], path := tmp_path / "level.dcm")
+    (level,) = open_slide(path).levels
+    with level.open() as raster:
+        expected = Resampled(raster, factor, factor).read_all()
+    level.open.remember(level.size, factor)
+    with level.open() as raster:
+        first = Resampled(raster, factor, factor).read_all()
+        path.write_bytes(b"")
+        again = Resampled(raster, factor, factor).read_all()
+    assert np.array_equal(first, again)
+    assert np.array_equal(first[:-1, :-1], expected[:-1, :-1])

@@ -77,17 +77,36 @@ def test_regions_without_a_lesion_are_regions_of_interest(phantom_model, phantom
     assert findings.tumour.red.any()
 
 
-def test_blocks_and_the_slides_edges_change_no_score(phantom_model, monkeypatch):
+def test_blocks_and_the_slides_edges_change_no_score(exact_model, monkeypatch):
     monkeypatch.setattr(scanning, "MAX_BLOCK_TILES", 5)
     pixels = Phantom(2, Size(531, 469), tissue_share=1).read_all()
-    tiles = survey_slide(slide_of(pixels), phantom_model, Stopwatch(), no_progress).tiles
-    classifier, raster = phantom_model.segmentation, ArrayRaster(pixels)
+    tiles = survey_slide(slide_of(pixels), exact_model, Stopwatch(), no_progress).tiles
+    classifier, raster = exact_model.segmentation, ArrayRaster(pixels)
     whole = classifier.stain.fit(Overview.of(raster))(raster.read(Box(0, 0, 544, 480)))
     expected = TileByTile().prepare(classifier.networks, 32)(
         Block(whole, classifier.tiling), tiles.kept
     )
     assert tiles.kept.all()
     assert np.abs(tiles.scores - expected).max() < 1e-4
+
+
+def test_int8_scores_do_not_depend_on_the_blocks_either(phantom_model, monkeypatch):
+    slide, scores = Phantom(2, Size(900, 800), tissue_share=0.7).slide(), []
+    for side in 3, 100:
+        monkeypatch.setattr(scanning, "MAX_BLOCK_TILES", side)
+        scores.append(survey_slide(slide, phantom_model, Stopwatch(), no_progress).tiles.scores)
+    assert np.abs(scores[0] - scores[1]).max() < 1e-6 < scores[0].std()
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_blocks_cover_each_candidate_once(seed):
+    random = np.random.default_rng(seed)
+    candidates = random.random(random.integers(1, 90, 2)) < random.choice([0.002, 0.1, 0.9])
+    covered, side = np.zeros(candidates.shape, int), int(random.integers(1, 40))
+    for block in scanning._blocks(candidates, Box(0, 0, *candidates.shape[::-1]), side, 4):
+        covered[block.slices] += 1
+        assert max(block.size) <= side
+    assert (covered[candidates] == 1).all()
 
 
 def test_other_levels_do_not_change_the_findings(phantom_model, pyramid):

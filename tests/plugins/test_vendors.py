@@ -97,9 +97,9 @@ def observing(*values, **options):
         (Measurer, observing(GRADE._replace(value="X" * 17), HIGH), "DICOM cannot hold"),
     ],
 )
-def test_nonsense_is_an_error_that_names_its_source(phantom_model, slide, kind, methods, complaint):
+def test_nonsense_is_an_error_that_names_its_source(exact_model, slide, kind, methods, complaint):
     with pytest.raises(PluginError, match=f"stage 'own' of acme .*{complaint}"):
-        analyse(slide, model_with(phantom_model, kind, **methods))
+        analyse(slide, model_with(exact_model, kind, **methods))
 
 
 def test_observations_reach_the_report(phantom_model, slide, tmp_path):

@@ -115,10 +115,10 @@ def puller(shared_pacs, tmp_path_factory):
 def test_a_pull_fetches_only_the_levels_needed(puller, pacs, finer_than_needed, tmp_path, source):
     study = generate_uid()
     pacs.store(
-        rescan(finer_than_needed, tmp_path, StudyInstanceUID=study, AccessionNumber="A 7/26")
+        rescan(finer_than_needed, tmp_path, StudyInstanceUID=study, AccessionNumber="A&7/26")
     )
     assert "has no slide" in puller.run("pull", "--from", source, "--accession", "A*").stderr
-    run = puller.run("pull", "--from", source, "--accession", "A 7/26")
+    run = puller.run("pull", "--from", source, "--accession", "A&7/26")
     assert "3 of 5 levels" in run.stdout, run.stderr
     slide = puller.wait_for_newest(lambda one: one.study_uid == study and one.confirmed_at)
     assert len(list(puller.ledger.spool.sources(slide.id).iterdir())) == 3

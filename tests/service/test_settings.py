@@ -162,3 +162,9 @@ def test_check_tries_everything_and_names_what_fails(shared_pacs, tmp_path):
     )
     assert "did you mean 'breast'" in run.stdout
     assert [one.name for one in tmp_path.iterdir()] == ["settings.toml"]
+
+
+def test_the_example_files_are_valid(tmp_path):
+    (lab,) = re.findall(r"```toml\n(.*?)```", Path("docs/getting-started.md").read_text(), re.S)
+    assert loaded(tmp_path, lab).listener.tls.ca == tmp_path / "ca.pem"
+    assert load_settings(Path("config/compose.toml")).models == ["breast"]

@@ -231,7 +231,7 @@ def test_out_of_fold_uses_the_network_that_never_saw_the_case(fields, tmp_path):
     from slidelane.plugins.training.record import read_record
 
     samples, model, _ = fields
-    record, split = read_record(model.folder), Split(samples[:6], 2, 0)
+    record, split = read_record(model), Split(samples[:6], 2, 0)
     for sample, fold in zip(split.samples, split.fold_of_samples, strict=True):
         assert record.folds_without(sample.check([])) == {fold}
         (weights,) = record.fold_alone(model, fold).manifest.segmentation.folds

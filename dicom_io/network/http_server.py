@@ -25,6 +25,8 @@ def http_serving(
         bound = socket.create_server((host, port), family=family)
     except OSError as error:
         raise cannot_listen(host, port, error) from error
+    # Connections inherit it. Nagle's algorithm would hold each short answer back for 40 ms.
+    bound.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     config = uvicorn.Config(
         app,
         log_config=None,

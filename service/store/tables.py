@@ -68,7 +68,7 @@ class Entry(Table):
     __tablename__ = "slides"
     id: Mapped[str] = mapped_column(primary_key=True)
     state: Mapped[str] = mapped_column(default=State.RECEIVING)
-    reason: Mapped[str | None]
+    reason: Mapped[str | None] = mapped_column(index=True)
     status: Mapped[str | None]
     """The gravest among its analyses."""
     verdict: Mapped[str | None] = mapped_column(index=True)
@@ -181,7 +181,8 @@ class Analysis(Table):
     """None until there are findings, and again when they are out of date."""
     headline: Mapped[str | None]
     failure: Mapped[str | None]
-    name: Mapped[str | None] = mapped_column(index=True)
+    name: Mapped[str | None]
+    """With an index, SQLite would search it for every slide of a filtered list."""
     version: Mapped[str | None]
     sha256: Mapped[str | None]
     verdicts: Mapped[dict[str, str]] = mapped_column(default=dict)

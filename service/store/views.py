@@ -7,10 +7,10 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Session, selectinload
 
 from slidelane.service.store.ledger import UnknownSlideError, printable
-from slidelane.service.store.tables import Analysis, Delivery, Entry, Event, State, Step
+from slidelane.service.store.tables import Analysis, Entry, Event, Step
 
 ATTENTION = "attention"
-"""Like a state, for slides that a person should look at."""
+"""Like a state, for slides that have a reason, which a person should look at."""
 MAX_SEARCH_WORDS = 8
 _AMBIGUOUS = "one UID was used for two instances, so no PACS can vouch for both"
 
@@ -98,10 +98,7 @@ def matching(
     words = printable(search).replace("^", " ").casefold().split()[:MAX_SEARCH_WORDS]
     conditions = [Entry.search_text.contains(word, autoescape=True) for word in words]
     if state == ATTENTION:
-        is_stuck = Entry.id.in_(
-            sa.select(Delivery.slide_id).where(Delivery.step == Step.REFUSED)
-        ) | ((Entry.state == State.DELIVERING) & Entry.reason.is_not(None))
-        conditions.append(Entry.state.in_([State.FAILED, State.UNROUTED]) | is_stuck)
+        conditions.append(Entry.reason > "")
     elif state:
         conditions.append(Entry.state == printable(state))
     if status:

@@ -17,6 +17,7 @@ from slidelane.service.work.analysis import Analyst
 from slidelane.service.work.settling import settle
 
 _UNDER_WAY = State.RECEIVING, State.QUEUED, State.ANALYSING
+_DECISIVE = "quiet_at", "is_whole", "state"
 
 
 class Dispatcher:
@@ -27,15 +28,12 @@ class Dispatcher:
 
     def start_due_slides(self) -> None:
         unwhole = self._ledger.all(sa.select(Entry).filter_by(is_whole=False))
-        reopened = self._ledger.all(
-            sa.select(Entry).filter_by(is_whole=True, state=State.RECEIVING)
-        )
-        pulled = (
-            self._ledger.all(sa.select(Pull.study_uid).where(Pull.until > time.time()))
-            if unwhole
-            else []
-        )
-        for seen in sorted([*unwhole, *reopened], key=lambda one: (-one.priority, one.received_at)):
+        # Given both conditions, SQLite would go through every whole slide.
+        receiving = self._ledger.all(sa.select(Entry).filter_by(state=State.RECEIVING))
+        held = sa.select(Pull.study_uid).where(Pull.until > time.time())
+        pulled = self._ledger.all(held) if unwhole else []
+        due = [*unwhole, *(entry for entry in receiving if entry.is_whole)]
+        for seen in sorted(due, key=lambda one: (-one.priority, one.received_at)):
             # Whatever is wrong with one slide must not stop the others.
             with surviving():
                 if seen.is_whole or (seen.study_uid not in pulled and self._is_quiet(seen)):
@@ -73,11 +71,7 @@ class Dispatcher:
 
     def _take_as_whole(self, seen: Entry) -> None:
         with self._ledger.changing(seen.id) as entry:
-            if (entry.quiet_at, entry.is_whole, entry.state) != (
-                seen.quiet_at,
-                seen.is_whole,
-                seen.state,
-            ):
+            if any(getattr(entry, key) != getattr(seen, key) for key in _DECISIVE):
                 return
             entry.is_whole = entry.ended_in_order = True
             if entry.state in (*_UNDER_WAY, State.UNROUTED):

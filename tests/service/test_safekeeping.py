@@ -8,11 +8,15 @@ import pydicom
 import pytest
 import requests
 from pydicom.uid import generate_uid
+from pynetdicom import AE, evt
 
+from slidelane.dicom_io.core.datasets import dataset
+from slidelane.dicom_io.network.commitment import PUSH_MODEL
 from tests.programs import (
     Orthanc,
     Service,
     free_port,
+    is_listening,
     postgresql,
     program,
     slidelane,
@@ -55,6 +59,42 @@ def test_a_scanner_gets_its_commitment_only_once_the_pacs_has_the_slide(small, t
         with pacs.running():
             wait_for(lambda: report(sent)["Status"] == "Success")
             assert len(report(sent)["Success"]) == len(pacs.instances("SM")) == 3
+
+
+def test_a_scanner_that_waits_gets_its_report_on_the_same_association(pacs, small, tmp_path):
+    reports, destinations = [], {"pacs": {"address": pacs.address, "confirm": "query"}}
+    with Service(tmp_path, routes=FORWARD, destinations=destinations) as service:
+        service.send(small)
+        known = pydicom.dcmread(small[0])
+        items = [
+            dataset(ReferencedSOPClassUID=known.SOPClassUID, ReferencedSOPInstanceUID=uid)
+            for uid in (known.SOPInstanceUID, "1.2.3")
+        ]
+        scanner = AE()
+        scanner.add_requested_context(PUSH_MODEL)
+        handler = (
+            evt.EVT_N_EVENT_REPORT,
+            lambda got: (reports.append(got.event_information) or 0, None),
+        )
+        association = scanner.associate("127.0.0.1", service.port, evt_handlers=[handler])
+        request = dataset(TransactionUID="1.2", ReferencedSOPSequence=items)
+        assert association.send_n_action(request, 1, PUSH_MODEL, f"{PUSH_MODEL}.1")[0].Status == 0
+        wait_for(lambda: "committed 1 of 2" in service.log)
+        association.release()
+    assert list(reports[0].ReferencedSOPSequence) == items[:1]
+    assert reports[0].FailedSOPSequence[0].FailureReason == 0x0112
+
+
+def test_sigterm_lets_an_open_association_finish_and_takes_no_new_one(small, tmp_path):
+    with Service(tmp_path) as service:
+        scanner, levels = AE(), list(map(pydicom.dcmread, small))
+        scanner.add_requested_context(levels[0].SOPClassUID, levels[0].file_meta.TransferSyntaxUID)
+        association = scanner.associate("127.0.0.1", service.port)
+        service.process.terminate()
+        wait_for(lambda: not is_listening(service.port))
+        assert [association.send_c_store(level).Status for level in levels] == [0] * 3
+        association.release()
+        assert (service.process.wait(30), len(dicom_files(service))) == (0, 3)
 
 
 def test_only_what_a_pacs_vouches_for_is_freed(pacs, small, tmp_path):

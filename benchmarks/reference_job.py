@@ -14,6 +14,7 @@ from itertools import chain
 from pathlib import Path
 
 import numpy as np
+from ai_edge_litert.interpreter import Interpreter
 
 from benchmarks.measuring import in_own_process, peak_gb, timed
 from benchmarks.paper_model import PRECISIONS, write_paper_model
@@ -21,8 +22,8 @@ from slidelane.dicom_io.core.parallel import THREADS, in_parallel
 from slidelane.dicom_io.core.progress import no_progress
 from slidelane.dicom_io.slides.conversion import write_pyramid
 from slidelane.plugins import Overview, Size, analyse, load_model, open_slide, write_results
+from slidelane.plugins.networks.flatbuffer import as_litert
 from slidelane.plugins.networks.lowering import Convolution
-from slidelane.plugins.networks.on_litert import LiteRtRunner
 from slidelane.plugins.networks.weights import read_weights
 from slidelane.plugins.phantom import Phantom
 from slidelane.plugins.stages.stain import lab_statistics
@@ -67,12 +68,15 @@ def peak_multiplications(precision):
     """A second, on every core: a matrix product whose operands stay in the cache."""
     wide = np.random.default_rng(0).normal(0, 0.01, (1, 1, 1024, 256)).astype(np.float32)
     product = Convolution(wide, np.zeros(256, np.float32), "relu", 1)
-    runner, repeats = LiteRtRunner([product], 1024, precision, Size(32, 32)), 500
+    model, repeats = as_litert([product], 1024, precision), 500
 
     def multiply(_):
-        output = np.empty((32, 32, 256), precision)
+        interpreter = Interpreter(model_content=model, num_threads=1)
+        interpreter.resize_tensor_input(0, [1, 32, 32, 1024])
+        interpreter.allocate_tensors()
+        interpreter.set_tensor(0, np.ones((1, 32, 32, 1024), precision))
         for _ in range(repeats):
-            runner.run(np.ones((1, 1, 1024), precision), output)
+            interpreter.invoke()
 
     seconds = min(timed(lambda: list(in_parallel(multiply, range(THREADS))))[0] for _ in range(3))
     return THREADS * repeats * 32 * 32 * wide.size / seconds

@@ -10,6 +10,7 @@ from slidelane.service.scales import Scales
 from slidelane.service.settings.routes import Route
 from slidelane.service.settings.values import Settings
 from slidelane.service.store.ledger import Ledger
+from slidelane.service.store.spool import keep_from_others
 
 
 def pull_studies(
@@ -27,6 +28,7 @@ def pull_studies(
     archive, registry = archive_at(name, settings), Registry(allowed=settings.plugins)
     for model in route.models if route else ():
         registry.model_folder(model)
+    keep_from_others()
     ledger = Ledger.existing(settings)
     puller = Puller(settings, ledger, Scales(registry), archive, route, local_actor())
     count = 0

@@ -18,8 +18,8 @@ from slidelane.service.settings.values import Settings
 from slidelane.service.store import reviews
 from slidelane.service.store.ledger import Ledger, note
 from slidelane.service.store.records import level_files, read_instances
-from slidelane.service.store.spool import Spool
-from slidelane.service.store.tables import Analysis, Entry
+from slidelane.service.store.spool import Spool, keep_from_others
+from slidelane.service.store.tables import WHOLE, Analysis, Entry
 
 _COLUMNS = "slide", "annotation", "case", "label"
 
@@ -33,7 +33,8 @@ def export_reviews(settings: Settings, out: Path) -> None:
         reviewed := ledger.all(sa.select(Entry.id).where(Entry.verdict > "").order_by(Entry.id))
     ):
         raise SettingsError("no slide has been reviewed yet")
-    out.mkdir(mode=0o700, parents=True, exist_ok=True)
+    keep_from_others()
+    out.mkdir(parents=True, exist_ok=True)
     tables = defaultdict(list)
     for slide_id in reviewed:
         with ledger.reading() as session:
@@ -57,7 +58,7 @@ def export_reviews(settings: Settings, out: Path) -> None:
 def _row(
     entry: Entry, analysis: Analysis, files: list[Path], spool: Spool, out: Path
 ) -> tuple[str, ...]:
-    if reviews.WHOLE not in analysis.verdicts:
+    if WHOLE not in analysis.verdicts:
         raise SettingsError("only single lesions were reviewed, and not the finding as a whole")
     if (outlines := reviews.tumour_outlines_um(analysis, spool)) is None:
         raise SettingsError("it has tumour that the model did not outline, so someone must")

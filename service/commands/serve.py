@@ -12,6 +12,7 @@ from slidelane.service.console import start_logging
 from slidelane.service.server import WORKER, running
 from slidelane.service.settings.values import Settings
 from slidelane.service.store.ledger import LISTENER, Ledger
+from slidelane.service.store.spool import keep_from_others
 from slidelane.service.store.tables import User
 from slidelane.service.work.worker import working
 
@@ -70,4 +71,5 @@ def wait_for(stopping: threading.Event) -> None:
 def _start(settings: Settings) -> threading.Event:
     start_logging(logging.INFO, settings.log_format)
     log.info("starting")
+    keep_from_others()
     return stop_signal()

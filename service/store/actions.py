@@ -64,6 +64,7 @@ def assign(entry: Entry, route: Route) -> None:
     entry.route, entry.priority = route.name, route.priority
     entry.models = list(dict.fromkeys(route.models))
     entry.destinations = list(route.destinations) if route.destinations else None
+    entry.sum_up_verdicts()
 
 
 def _require_files(entry: Entry) -> None:

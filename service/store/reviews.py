@@ -8,10 +8,9 @@ from slidelane.dicom_io.core.findings import Status
 from slidelane.dicom_io.results.review import REVIEW
 from slidelane.service.store.ledger import note
 from slidelane.service.store.spool import Spool
-from slidelane.service.store.tables import Analysis, Entry
+from slidelane.service.store.tables import WHOLE, Analysis, Entry
 
 Verdict = Literal["confirmed", "rejected"]
-WHOLE = "0"
 
 
 def record(

@@ -1,6 +1,7 @@
 """The data folder's layout and locks."""
 
 import fcntl
+import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +11,11 @@ from urllib.parse import quote
 from slidelane.dicom_io.core.errors import SettingsError
 from slidelane.dicom_io.core.files import make_folder, sync
 from slidelane.dicom_io.core.identity import FAMILY_LENGTH
+
+
+def keep_from_others() -> None:
+    """For a process that writes patient data: the folder may have been made open to all."""
+    os.umask(os.umask(0o077) | 0o007)
 
 
 class Spool:

@@ -19,6 +19,10 @@ class State(StrEnum):
     FAILED = "failed"
 
 
+WHOLE = "0"
+"""Among an analysis's verdicts, the one on its finding as a whole."""
+READY = "ready"
+"""Of a model, in a heartbeat."""
 AT_REST = State.DELIVERED, State.UNROUTED, State.FAILED
 
 
@@ -137,7 +141,7 @@ class Entry(Table):
         return [one for one in self.instances if one.role in roles and one.path]
 
     def sum_up_verdicts(self) -> None:
-        wholes = {one.verdicts.get("0", "partly") for one in self.routed_analyses if one.verdicts}
+        wholes = {one.verdicts.get(WHOLE, "partly") for one in self.routed_analyses if one.verdicts}
         self.verdict = "partly" if len(wholes) > 1 else next(iter(wholes), None)
 
     def reopen(self) -> None:
@@ -186,7 +190,7 @@ class Analysis(Table):
     version: Mapped[str | None]
     sha256: Mapped[str | None]
     verdicts: Mapped[dict[str, str]] = mapped_column(default=dict)
-    """By a lesion's number, or 0 for the finding as a whole."""
+    """By a lesion's number, or WHOLE."""
 
 
 class Delivery(Table):

@@ -9,21 +9,19 @@ from fastapi import APIRouter, Depends, HTTPException, Request, Response
 from fastapi import Path as InPath
 from fastapi.responses import FileResponse
 
+from slidelane.dicom_io.results.picture import PICTURE
 from slidelane.dicom_io.results.review import REGIONS, REVIEW
 from slidelane.plugins.model import CARD
 from slidelane.plugins.output import FINDINGS
 from slidelane.service.store import views
 from slidelane.service.store.records import level_files
 from slidelane.service.store.tables import Entry, Role
-from slidelane.service.store.views import AnalysisView, SlideView
+from slidelane.service.store.views import AnalysisView, EventView, SlideView
 from slidelane.service.web.access import Asker
 from slidelane.service.web.api import Shown
 from slidelane.service.web.preview import TILE_PX, Preview, preview_of
 from slidelane.service.web.rendering import render
 from slidelane.service.web.site import OnSite, Site
-
-_DOWNLOADS = ".dcm", ".geojson"
-_ALSO_DOWNLOADS = FINDINGS, "overlay.jpg"
 
 router = APIRouter(prefix="/slides/{slide_id}", include_in_schema=False)
 Count = Annotated[int, InPath(ge=0, le=10_000)]
@@ -56,7 +54,7 @@ def review_page(
     with site.ledger.reading() as session:
         entry = session.get_one(Entry, slide.id)
         series = next((one.series_uid for one in entry.instances if one.role == Role.LEVEL), "")
-        events = views.events(session, slide.id, 200)
+        events = views.events(session, slide.id, 1000)
     preview, files = _preview(site, slide.id, results), sorted(results.glob("*")) if results else []
     contents = {
         file.name: file.read_text(encoding="utf-8")
@@ -85,9 +83,7 @@ def review_page(
         found=json.loads(contents.get(FINDINGS, "null")),
         card=contents.get(CARD),
         scene=scene | {"slide": slide.id, "analysis": chosen.folder if chosen else ""},
-        downloads=[
-            one.name for one in files if one.suffix in _DOWNLOADS or one.name in _ALSO_DOWNLOADS
-        ],
+        downloads=_downloads(files, events),
         events=[event for event in reversed(events) if event.action != "viewed"],
         viewer_url=viewer_url
         and viewer_url.format_map({key: quote(text, safe="") for key, text in links.items()}),
@@ -121,6 +117,14 @@ def regions(results: Results) -> Response:
     if not results or not (results / REGIONS).exists():
         raise HTTPException(404, "The slide has no map.")
     return FileResponse(results / REGIONS)
+
+
+def _downloads(files: list[Path], events: list[EventView]) -> list[str]:
+    """GeoJSON counts pixels of the finest level that was analysed, which must be the slide's."""
+    steps = [one.action for one in events if one.action in ("received", "analysed", "pulled")]
+    had_all_levels = "pulled" not in steps and steps[-1:] == ["analysed"]
+    others = FINDINGS, PICTURE, *(["lesions.geojson"] if had_all_levels else [])
+    return [file.name for file in files if file.suffix == ".dcm" or file.name in others]
 
 
 def _jpeg(content: bytes | None) -> Response:

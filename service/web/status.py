@@ -9,7 +9,16 @@ import sqlalchemy as sa
 
 from slidelane.service.settings.values import GB
 from slidelane.service.store.ledger import LISTENER
-from slidelane.service.store.tables import AT_REST, Delivery, Entry, Heartbeat, Outage, State, Step
+from slidelane.service.store.tables import (
+    AT_REST,
+    READY,
+    Delivery,
+    Entry,
+    Heartbeat,
+    Outage,
+    State,
+    Step,
+)
 from slidelane.service.web.site import Site
 
 _RECENT_SLIDES = 100
@@ -82,7 +91,7 @@ def status_of(site: Site) -> SiteStatus:
         f"The model {model} does not load."
         for worker in workers
         for model, state in worker.models.items()
-        if worker.is_alive and state != "ready"
+        if worker.is_alive and state != READY
     )
     under_way = Entry.state.in_([state for state in State if state not in AT_REST])
     recent = sa.select(Entry.delivered_at - Entry.last_byte_at).where(Entry.delivered_at > 0)

@@ -8,9 +8,9 @@ from typing import TypeVar
 from slidelane.dicom_io.core.errors import SlidelaneError
 from slidelane.service.child import Child, ChildDiedError, InterruptedJobError
 from slidelane.service.settings.values import GB, Settings
+from slidelane.service.store.tables import READY
 from slidelane.service.work.analysis_process import Outcome, Task, serve_tasks
 
-READY = "ready"
 # A crash or two may be the machine's doing; three in a row are the slide's or the model's.
 _ATTEMPTS = 3
 _MAX_START_SECONDS, _MIN_START_SECONDS = 600, 60

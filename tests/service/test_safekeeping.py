@@ -95,6 +95,7 @@ def test_sigterm_lets_an_open_association_finish_and_takes_no_new_one(small, tmp
         assert [association.send_c_store(level).Status for level in levels] == [0] * 3
         association.release()
         assert (service.process.wait(30), len(dicom_files(service))) == (0, 3)
+        assert not any(one.stat().st_mode & 0o007 for one in service.data.rglob("*"))
 
 
 def test_only_what_a_pacs_vouches_for_is_freed(pacs, small, tmp_path):

@@ -141,6 +141,17 @@ def test_search_filters_and_metrics(service):
     assert not re.search("(?i)müller|=1", text + service.log)
 
 
+def test_geojson_is_offered_only_while_its_pixels_are_the_slides(service, pyramid, tmp_path):
+    client, files = Client(service, API), rescan(pyramid, tmp_path)
+    page = f"/slides/{service.send(files[:2]).id}"
+    assert "lesions.geojson" in client.get(page).text
+    service.send(files[2:])
+    assert ("lesions.geojson" in client.get(page).text, "mask-0" in client.get(page).text) == (
+        False,
+        True,
+    )
+
+
 def test_reviews_become_a_table_that_training_reads(service, phantom_model, tmp_path):
     def review(slide, **verdict):
         return Client(service, API).post(f"/api/slides/{slide.id}/review", json=verdict)

@@ -53,7 +53,9 @@ def scan(
             found.scores[:, *tiles.slices] = classifier.score(block, kept)
         found.kept[tiles.slices], found.ruled_out[tiles.slices] = kept, ruled_out
 
-    max_side = min(MAX_BLOCK_TILES, MAX_BLOCK_PX // tiling.stride_px)
+    # Beside TensorFlow there is less room, and tile by tile there is nothing to gain.
+    is_lean = classifier.is_dense and classifier.method.precision != "bfloat16"
+    max_side = min(MAX_BLOCK_TILES, MAX_BLOCK_PX // (1 if is_lean else 2) // tiling.stride_px)
     blocks = list(_blocks(candidates, size_of(candidates).box, max_side, THREADS))
     blocks.sort(key=lambda box: -int(candidates[box.slices].sum()))
     progress("Scoring tiles", 0, len(blocks))

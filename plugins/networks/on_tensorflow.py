@@ -20,6 +20,7 @@ class TensorFlowRunner(Runner):
         import tensorflow as tf
 
         super().__init__(steps, channels, precision, patch)
+        self.dtype = tf.as_dtype(precision).as_numpy_dtype
 
         def apply(image: tf.Tensor) -> tf.Tensor:
             x = tf.cast(image, precision)[None]
@@ -34,9 +35,9 @@ class TensorFlowRunner(Runner):
                     x = tf.nn.max_pool2d(x, 2, step.stride, "VALID")
                 else:
                     x = step.dilated(x[0], tf.maximum)[None]
-            return tf.cast(x[0], tf.float32)
+            return x[0]
 
-        signature = tf.TensorSpec([None, None, channels], tf.uint8 if channels == 3 else tf.float32)
+        signature = tf.TensorSpec([None, None, channels], tf.uint8 if channels == 3 else precision)
         self._apply = tf.function(apply, autograph=False).get_concrete_function(signature)
         self._as_tensor = tf.convert_to_tensor
 

@@ -40,4 +40,4 @@ class Runner(ABC):
         return pixels
 
     def as_floats(self, features: NDArray[Any]) -> Floats:
-        return features
+        return features.astype(np.float32, copy=False)

@@ -31,12 +31,14 @@ class LiteRtRunner(Runner):
         self.dtype = np.dtype(precision).type
         self._chain: list[Callable[[NDArray[Any]], NDArray[Any]]] = []
         if patch:
-            model = as_litert(steps, channels, precision)
             sizes = sorted(
                 (patch.shrunk(*parts) for parts in product((1, 2, 4), (1, 2))),
                 key=lambda one: one.area,
             )
-            self._by_size = {self.input_for(one.box).size: _Interpreters(model) for one in sizes}
+            self._by_size = {
+                size: _Interpreters(as_litert(steps, channels, precision, size))
+                for size in (self.input_for(one.box).size for one in sizes)
+            }
             return
         for in_numpy, group in groupby(steps, _needs_numpy):
             own = list(group)

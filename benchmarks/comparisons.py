@@ -11,7 +11,8 @@ from slidelane.plugins.training.recipe import read_recipe
 from slidelane.plugins.training.train import train
 
 RECIPE = Path(__file__).parents[1] / "config/recipes/breast.toml"
-BASE = tomllib.loads(RECIPE.read_text(encoding="utf-8"))
+# Methods are compared in one precision, whichever each would earn.
+BASE = tomllib.loads(RECIPE.read_text(encoding="utf-8")) | {"lower_precision": "float32"}
 BACKGROUND = BASE["segmentation"]["sift"][:2]
 
 

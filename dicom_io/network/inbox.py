@@ -99,23 +99,23 @@ class Inbox(Protocol):
         """Called once for each visit."""
 
 
-class Verdict(NamedTuple):
+class Receipt(NamedTuple):
     status: int
     reason: str = ""
 
 
-def hand_in(inbox: Inbox, file: PartialFile, visit: Visit) -> Verdict:
+def hand_in(inbox: Inbox, file: PartialFile, visit: Visit) -> Receipt:
     """Success only once the inbox has the instance safely."""
     try:
         file.close()
         if file.error:
             raise file.error
         inbox.store(file.path, visit)
-        return Verdict(SUCCESS)
+        return Receipt(SUCCESS)
     except UnreadableSlideError as error:
-        verdict = Verdict(CANNOT_UNDERSTAND, str(error).replace(file.path.name, "instance"))
+        receipt = Receipt(CANNOT_UNDERSTAND, str(error).replace(file.path.name, "instance"))
     except OSError as error:
-        verdict = Verdict(OUT_OF_RESOURCES, f"cannot store it: {error.strerror or error}")
+        receipt = Receipt(OUT_OF_RESOURCES, f"cannot store it: {error.strerror or error}")
     except Exception:
         visit.in_order = False
         log.exception("could not store an instance")
@@ -123,8 +123,8 @@ def hand_in(inbox: Inbox, file: PartialFile, visit: Visit) -> Verdict:
     finally:
         file.discard()
     visit.in_order = False
-    log.warning("refused an instance from %r: %s", visit.calling_ae, verdict.reason)
-    return verdict
+    log.warning("refused an instance from %r: %s", visit.calling_ae, receipt.reason)
+    return receipt
 
 
 @contextlib.contextmanager

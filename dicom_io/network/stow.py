@@ -20,8 +20,8 @@ from slidelane.dicom_io.network.inbox import (
     OUT_OF_RESOURCES,
     Inbox,
     PartialFile,
+    Receipt,
     Sender,
-    Verdict,
     Visit,
     hand_in,
 )
@@ -29,7 +29,7 @@ from slidelane.dicom_io.network.multipart import CHUNK_BYTES, MultipartError, Pa
 from slidelane.dicom_io.slides.instance import read_header
 
 STOW_PATH = "/dicom-web"
-_OTHER_STUDY = Verdict(0xC409, "it is not of the study that the address names")
+_OTHER_STUDY = Receipt(0xC409, "it is not of the study that the address names")
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +52,7 @@ class _Receiver:
     async def receive(self, request: Request) -> Response:
         address = request.client.host if request.client else ""
         visit = Visit(self._admitted(request, address), self.ae_title, address, "STOW-RS")
-        outcomes: list[tuple[Reference, Verdict]] = []
+        outcomes: list[tuple[Reference, Receipt]] = []
 
         def keep(file: PartialFile) -> None:
             reference = _reference_in(file)
@@ -116,7 +116,7 @@ def _reference_in(file: PartialFile) -> Reference:
     return Reference.to(Dataset())
 
 
-def _answer(outcomes: list[tuple[Reference, Verdict]]) -> Response:
+def _answer(outcomes: list[tuple[Reference, Receipt]]) -> Response:
     stored: list[Dataset] = []
     failed: list[Dataset] = []
     for reference, (status, reason) in outcomes:
@@ -127,6 +127,6 @@ def _answer(outcomes: list[tuple[Reference, Verdict]]) -> Response:
         (failed if status else stored).append(item)
     answer = dataset(ReferencedSOPSequence=stored) if stored else Dataset()
     answer.update(dataset(FailedSOPSequence=failed) if failed else {})
-    is_full = all(verdict.status == OUT_OF_RESOURCES for _, verdict in outcomes)
+    is_full = all(receipt.status == OUT_OF_RESOURCES for _, receipt in outcomes)
     code = 200 if not failed else 202 if stored else 503 if is_full else 409
     return JSONResponse(answer.to_json_dict(), code, media_type="application/dicom+json")

@@ -10,7 +10,7 @@ from slidelane.dicom_io.core.geometry import Pixels
 from slidelane.plugins.classifier import TileClassifier
 from slidelane.plugins.kinds import Rescaled, Transform
 from slidelane.plugins.tissue import Overview
-from slidelane.plugins.training.recipe import OTHER
+from slidelane.plugins.training.recipe import OTHER, TUMOUR
 from slidelane.plugins.training.store import Field
 
 
@@ -28,7 +28,7 @@ class Task:
 
     @property
     def classes(self) -> tuple[str, ...]:
-        return self.subtypes or (OTHER, "tumour")
+        return self.subtypes or (OTHER, TUMOUR)
 
     def class_of(self, label: str) -> int | None:
         if self.subtypes:

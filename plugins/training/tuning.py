@@ -20,7 +20,7 @@ from slidelane.plugins.training.recipe import Recipe
 from slidelane.plugins.training.train import tasks_of
 
 
-class Trial(NamedTuple):
+class SweepPoint(NamedTuple):
     mpp: float
     tile_px: int
     loss: float | None = None
@@ -37,7 +37,7 @@ def sweep(
     tile_sizes: Sequence[int],
     work: Path,
     progress: Progress,
-) -> Iterator[Trial]:
+) -> Iterator[SweepPoint]:
     """Uses the train split alone. A pair that the data cannot serve is skipped, with the reason."""
     method = getattr(recipe, task_name)
     if not method:
@@ -51,9 +51,9 @@ def sweep(
             variant = recipe.model_copy(
                 update={task_name: checked(type(method), values, task_name)}
             )
-            yield Trial(mpp, tile_px, *_try(variant, task_name, split, work, progress))
+            yield SweepPoint(mpp, tile_px, *_try(variant, task_name, split, work, progress))
         except SlidelaneError as error:
-            yield Trial(mpp, tile_px, skipped=str(error).splitlines()[0])
+            yield SweepPoint(mpp, tile_px, skipped=str(error).splitlines()[0])
     shutil.rmtree(work, ignore_errors=True)
 
 

@@ -36,7 +36,7 @@ class Page:
     slides: list[SlideView]
 
 
-class Verdict(BaseModel):
+class GivenVerdict(BaseModel):
     verdict: reviews.Verdict | None = Field(description="Null takes a verdict back.")
     analysis: str = Field("results", description="The `folder` of one of the slide's analyses.")
     lesion: int = Field(0, ge=0, description="Its number, or 0 for the finding as a whole.")
@@ -113,7 +113,7 @@ def cancel(site: OnSite, user: Asker, slide: Shown) -> SlideView:
 
 
 @router.post("/slides/{slide_id}/review")
-def review(site: OnSite, user: Asker, slide: Shown, given: Verdict) -> SlideView:
+def review(site: OnSite, user: Asker, slide: Shown, given: GivenVerdict) -> SlideView:
     """Confirm or reject the finding, or one lesion. Nothing changes in the PACS."""
     return _changed(
         site,

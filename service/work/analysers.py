@@ -9,7 +9,7 @@ from slidelane.dicom_io.core.errors import SlidelaneError
 from slidelane.service.child import Child, ChildDiedError, InterruptedJobError
 from slidelane.service.settings.values import GB, Settings
 from slidelane.service.store.tables import READY
-from slidelane.service.work.analysis_process import Outcome, Task, serve_tasks
+from slidelane.service.work.analysis_process import AnalysisOutcome, AnalysisTask, serve_tasks
 
 # A crash or two may be the machine's doing; three in a row are the slide's or the model's.
 _ATTEMPTS = 3
@@ -34,11 +34,15 @@ class Analysers:
         with self._turn:
             self._child_for(model, lambda: True)
 
-    def analyse(self, model: str, task: Task, is_wanted: Callable[[], bool]) -> Outcome:
+    def analyse(
+        self, model: str, task: AnalysisTask, is_wanted: Callable[[], bool]
+    ) -> AnalysisOutcome:
         """Raises SlidelaneError, naming the model and its plugins, or OSError for a full disk."""
         with self._turn:
             try:
-                outcome: Outcome = _persisting(lambda: self._ask(model, task, is_wanted), model)
+                outcome: AnalysisOutcome = _persisting(
+                    lambda: self._ask(model, task, is_wanted), model
+                )
             except SlidelaneError as error:
                 raise self._blamed(model, error) from error
             finally:
@@ -51,11 +55,13 @@ class Analysers:
             for model in list(self._warm):
                 self._retire(model)
 
-    def _ask(self, model: str, task: Task, is_wanted: Callable[[], bool]) -> Outcome:
+    def _ask(
+        self, model: str, task: AnalysisTask, is_wanted: Callable[[], bool]
+    ) -> AnalysisOutcome:
         child = self._child_for(model, is_wanted)
         child.send(task)
         seconds = self._settings.analysis_timeout_seconds
-        outcome: Outcome = child.receive(seconds, lambda: self._watch(child, is_wanted))
+        outcome: AnalysisOutcome = child.receive(seconds, lambda: self._watch(child, is_wanted))
         return outcome
 
     def _child_for(self, model: str, is_wanted: Callable[[], bool]) -> Child:

@@ -14,7 +14,7 @@ from slidelane.service.store.ledger import Ledger, note, session_of
 from slidelane.service.store.records import level_files, result_records
 from slidelane.service.store.tables import Analysis, Entry, Role, State
 from slidelane.service.work.analysers import Analysers
-from slidelane.service.work.analysis_process import Outcome, Task
+from slidelane.service.work.analysis_process import AnalysisOutcome, AnalysisTask
 from slidelane.service.work.queue import JobQueue
 from slidelane.service.work.settling import destinations_of, settle, writers_for
 
@@ -54,7 +54,7 @@ class Analyst:
             task = self._task(entry, _analysis(entry, model))
         how = "analysing" if task.folder else "analysing early"
         log.info("slide %s: %s with %s", slide_id, how, model)
-        result: Outcome | Exception
+        result: AnalysisOutcome | Exception
         try:
             result = self.analysers.analyse(model, task, lambda: self._is_current(job, slide_id))
         except (SlidelaneError, OSError, InterruptedJobError) as error:
@@ -77,10 +77,10 @@ class Analyst:
                 self._record(entry, _analysis(entry, model), result)
                 self.enqueue(entry)
 
-    def _task(self, entry: Entry, analysis: Analysis) -> Task:
+    def _task(self, entry: Entry, analysis: Analysis) -> AnalysisTask:
         spool, names = self.ledger.spool, destinations_of(entry, self.settings)
         writers = [one for name in names for one in writers_for(name, self.settings)]
-        return Task(
+        return AnalysisTask(
             level_files(entry, spool),
             spool.folder(entry.id) / analysis.folder if entry.is_whole else None,
             [*dict.fromkeys(writers or DEFAULT_RESULTS), "review"],
@@ -91,7 +91,9 @@ class Analyst:
             return self.ledger.all(sa.select(Entry.job).filter_by(id=slide_id)) == [job]
         return True
 
-    def _record(self, entry: Entry, analysis: Analysis, result: Outcome | Exception) -> None:
+    def _record(
+        self, entry: Entry, analysis: Analysis, result: AnalysisOutcome | Exception
+    ) -> None:
         if isinstance(result, Exception):
             analysis.failure = str(result)
             note(entry, "failed", f"failed: {result}. Its files are kept.", level=logging.ERROR)

@@ -27,14 +27,14 @@ from slidelane.service.store.records import read_instances
 _REMEMBERED_SLIDES = 8
 
 
-class Task(NamedTuple):
+class AnalysisTask(NamedTuple):
     files: Sequence[Path]
     folder: Path | None
     """Without one, the findings are only remembered for when the slide is whole."""
     results: Sequence[str]
 
 
-class Outcome(NamedTuple):
+class AnalysisOutcome(NamedTuple):
     status: Status
     headline: str
     model: ModelIdentity
@@ -52,7 +52,7 @@ def serve_tasks(parent: Connection, name: str, allowed_plugins: Sequence[str] | 
     _warm_the_writers(model)
     remembered: dict[object, Findings] = {}
     while True:
-        task: Task = parent.recv()
+        task: AnalysisTask = parent.recv()
         try:
             slide = slide_of(read_instances(task.files))
             key = _analysed_files(slide, model)
@@ -61,7 +61,7 @@ def serve_tasks(parent: Connection, name: str, allowed_plugins: Sequence[str] | 
                 _write(slide, findings, task.folder, task.results, model)
             elif key:
                 remembered = dict([*remembered.items(), (key, findings)][-_REMEMBERED_SLIDES:])
-            parent.send(Outcome(findings.status, findings.headline, findings.model))
+            parent.send(AnalysisOutcome(findings.status, findings.headline, findings.model))
         except Exception as error:
             parent.send(_portable(error))
 

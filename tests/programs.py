@@ -14,17 +14,20 @@ import tempfile
 import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import ClassVar
 
 import psutil
 import pydicom
 import pytest
 import requests
+import sqlalchemy as sa
 import tomli_w
 import trustme
 
 from slidelane.service.settings.loading import load_settings
 from slidelane.service.store import views
 from slidelane.service.store.ledger import Ledger
+from slidelane.service.store.tables import Delivery, Step
 
 SLIDELANE = Path(sys.executable).with_name("slidelane")
 DICOMWEB_PLUGIN = "/usr/share/orthanc/plugins/libOrthancDicomWeb.so"
@@ -184,6 +187,7 @@ class Service:
     """`slidelane serve` on `folder/data`, with the given keys as its settings file."""
 
     command, ready = "serve", "listening as"
+    running: ClassVar = set()
 
     def __init__(self, folder, *options, env=None, program=SLIDELANE, **settings):
         folder.mkdir(exist_ok=True)
@@ -216,9 +220,11 @@ class Service:
             self.dicomweb_port = int(found[1])
         if found := re.search(r"console is at ([^\s;]+)", self.log):
             self.url = found[1]
+        self.running.add(self)
         return self
 
     def __exit__(self, failure, *_):
+        self.running.discard(self)
         if failure:
             print(self.log[-20_000:])
         self.ledger.engine.dispose()
@@ -237,6 +243,14 @@ class Service:
             with suppress(psutil.Error):
                 found += [child] if child.name() == name and child.status() != "zombie" else []
         return found
+
+    def stop_confirming(self):
+        """Of what was sent so far. The service would send again what a PACS has lost."""
+        for slide_id in self.ledger.all(sa.select(Delivery.slide_id).filter_by(step=Step.SENT)):
+            with self.ledger.changing(slide_id) as entry:
+                for delivery in entry.deliveries:
+                    if delivery.step == Step.SENT:
+                        delivery.due_at = delivery.job = delivery.transaction = None
 
     def kill(self):
         os.kill(self.process.pid, signal.SIGKILL)

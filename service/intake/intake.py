@@ -92,13 +92,10 @@ class Intake:
                 )
                 is_changed = not is_same and shelve(path, target)
                 if entry:
-                    how = (
-                        Arrival.CHANGED
-                        if is_changed
-                        else Arrival.REPEATED
-                        if known
-                        else Arrival.NEW
-                    )
+                    if is_changed:
+                        how = Arrival.CHANGED
+                    else:
+                        how = Arrival.REPEATED if known else Arrival.NEW
                     record_arrival(entry, instance, how, self._settings.quiet_seconds)
                     session.add(entry)
                     self._slides_by_visit[visit].add(entry.id)

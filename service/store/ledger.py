@@ -61,6 +61,13 @@ class Ledger:
         with self.reading() as session:
             return list(session.scalars(query))
 
+    def still_has(self, query: sa.Select[Any]) -> bool:
+        """True also while the database fails, which is no reason to drop a running job."""
+        try:
+            return bool(self.all(query))
+        except sa.exc.DBAPIError:
+            return True
+
     def beat(self, name: str, working_since: float | None, models: dict[str, str]) -> None:
         with self.writing() as session:
             session.merge(

@@ -1,6 +1,5 @@
 """The job that runs a slide's models."""
 
-import contextlib
 import logging
 from dataclasses import dataclass
 
@@ -87,9 +86,7 @@ class Analyst:
         )
 
     def _is_current(self, job: str, slide_id: str) -> bool:
-        with contextlib.suppress(sa.exc.DBAPIError):
-            return self.ledger.all(sa.select(Entry.job).filter_by(id=slide_id)) == [job]
-        return True
+        return self.ledger.still_has(sa.select(Entry.job).filter_by(id=slide_id, job=job))
 
     def _record(
         self, entry: Entry, analysis: Analysis, result: AnalysisOutcome | Exception

@@ -40,6 +40,4 @@ class Assignment:
             settle(entry, self.settings)
 
     def is_current(self) -> bool:
-        with contextlib.suppress(sa.exc.DBAPIError):
-            return bool(self.ledger.all(sa.select(Delivery.job).filter_by(job=self.job)))
-        return True
+        return self.ledger.still_has(sa.select(Delivery.job).filter_by(job=self.job))

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from slidelane.dicom_io.slides.levels import slide_of
+from slidelane.dicom_io.slides.slide import Level
 from slidelane.plugins.manifest import read_manifest
 from slidelane.plugins.registry import Registry
 from slidelane.service.store.records import read_instances
@@ -16,20 +17,34 @@ class Scales:
     def __init__(self, registry: Registry) -> None:
         self._registry = registry
 
-    def is_ready_early(self, files: Sequence[Path], model: str) -> bool:
-        """With a provably complete level this near the model's scale, no other is awaited."""
+    def is_ready_early(self, files: Sequence[Path], models: Sequence[str]) -> bool:
+        """With a provably complete level this near the first model's scale, no other is awaited."""
         have = _complete_scales(files)
         return all(
-            any(mpp / 2 < one <= mpp * _TOLERANCE for one in have) for mpp in self._of(model)
+            any(mpp / 2 < one <= mpp * _TOLERANCE for one in have) for mpp in self._of(models[0])
         )
 
     def suffice(self, files: Sequence[Path], models: Sequence[str]) -> bool:
-        finest = min(_complete_scales(files), default=float("inf"))
-        return all(finest <= mpp * _TOLERANCE for model in models for mpp in self._of(model))
+        return self._is_fine_enough(min(_complete_scales(files), default=float("inf")), models)
+
+    def lack_a_part(self, files: Sequence[Path], models: Sequence[str]) -> bool:
+        """No level will do for a model yet, and the files show that the scan has more."""
+        levels = slide_of(read_instances(files)).scaled_levels
+        usable = [spacing.mpp for level, spacing in levels if level.complete is not False]
+        finest = min(usable, default=float("inf"))
+        has_more = len(usable) < len(levels) or any(_is_reduced(level) for level, _ in levels[:1])
+        return has_more and not self._is_fine_enough(finest, models)
+
+    def _is_fine_enough(self, level_mpp: float, models: Sequence[str]) -> bool:
+        return all(level_mpp <= mpp * _TOLERANCE for model in models for mpp in self._of(model))
 
     def _of(self, model: str) -> list[float]:
         manifest = read_manifest(self._registry.model_folder(model))
         return [method.mpp for method in (manifest.segmentation, manifest.subtyping) if method]
+
+
+def _is_reduced(level: Level) -> bool:
+    return "RESAMPLED" in (level.headers[0].get("ImageType") or ())
 
 
 def _complete_scales(files: Sequence[Path]) -> list[float]:

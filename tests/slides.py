@@ -24,6 +24,9 @@ VALIDATED_KINDS = {
     "MicroscopyBulkSimpleAnnotations",
 }
 
+AS_SCANNED = ["ORIGINAL", "PRIMARY", "VOLUME", "NONE"]
+"""An ImageType that gives no hint of a finer level."""
+
 
 def slide_of(pixels, mpp=4.0):
     raster = ArrayRaster(np.ascontiguousarray(pixels))

@@ -2,6 +2,8 @@
 
 import logging
 import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
 
 import sqlalchemy as sa
 
@@ -18,6 +20,8 @@ from slidelane.service.work.settling import settle
 
 _UNDER_WAY = State.RECEIVING, State.QUEUED, State.ANALYSING
 _DECISIVE = "quiet_at", "is_whole", "state"
+
+log = logging.getLogger(__name__)
 
 
 class Dispatcher:
@@ -70,8 +74,15 @@ class Dispatcher:
         return bool(self._ledger.all(listener))
 
     def _take_as_whole(self, seen: Entry) -> None:
+        latest = seen.last_byte_at + self._settings.listener.quiet_seconds
+        is_pausing = time.time() < latest and self._ask_about(seen, self._scales.lack_a_part)
         with self._ledger.changing(seen.id) as entry:
             if any(getattr(entry, key) != getattr(seen, key) for key in _DECISIVE):
+                return
+            if is_pausing and entry.state == State.RECEIVING:
+                # A report that it is not analysable could not be taken back.
+                entry.quiet_at, entry.is_whole, entry.ended_in_order = latest, False, False
+                log.info("slide %s: waiting for a level that its model can use", entry.id)
                 return
             entry.is_whole = entry.ended_in_order = True
             if entry.state in (*_UNDER_WAY, State.UNROUTED):
@@ -114,16 +125,23 @@ class Dispatcher:
         is_new = self._looked_at.get(entry.id) != entry.revision
         return is_new and entry.state == State.RECEIVING and not entry.analysed_early
 
-    def _start_early(self, seen: Entry) -> None:
-        """Whatever is wrong with the slide gets reported once it is whole."""
+    def _ask_about(
+        self, seen: Entry, question: Callable[[Sequence[Path], Sequence[str]], bool]
+    ) -> bool:
+        """Of its levels and models so far. What is wrong with them is reported once it is whole."""
         with self._ledger.reading() as session:
             files = level_files(session.get_one(Entry, seen.id), self._ledger.spool)
+        if not files:
+            return False
         try:
             route = route_for(self._settings.all_routes, seen.calling_ae, seen.called_ae, files)
             models = seen.models if seen.is_pinned else route.models if route else ()
-            if not models or not self._scales.is_ready_early(files, models[0]):
-                return
+            return bool(models) and question(files, models)
         except (SlidelaneError, OSError):
+            return False
+
+    def _start_early(self, seen: Entry) -> None:
+        if not self._ask_about(seen, self._scales.is_ready_early):
             return
         with self._ledger.changing(seen.id) as entry:
             is_fresh = entry.state == State.RECEIVING and not any(

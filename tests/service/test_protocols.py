@@ -13,7 +13,7 @@ from slidelane.dicom_io.network.web_archive import WebArchive
 from slidelane.dicom_io.slides.conversion import write_pyramid
 from slidelane.plugins.phantom import Phantom
 from tests.programs import Orthanc, Service, certificates, wait_for
-from tests.slides import reported_status, rescan, slide_of
+from tests.slides import AS_SCANNED, reported_status, rescan, slide_of
 
 TOKEN = "a-token-for-this-test"
 
@@ -114,9 +114,8 @@ def puller(shared_pacs, tmp_path_factory):
 @pytest.mark.parametrize("source", ["get", "move", "web"])
 def test_a_pull_fetches_only_the_levels_needed(puller, pacs, finer_than_needed, tmp_path, source):
     study = generate_uid()
-    pacs.store(
-        rescan(finer_than_needed, tmp_path, StudyInstanceUID=study, AccessionNumber="A&7/26")
-    )
+    tags = {"StudyInstanceUID": study, "AccessionNumber": "A&7/26", "ImageType": AS_SCANNED}
+    pacs.store(rescan(finer_than_needed, tmp_path, **tags))
     assert "has no slide" in puller.run("pull", "--from", source, "--accession", "A*").stderr
     run = puller.run("pull", "--from", source, "--accession", "A&7/26")
     assert "3 of 5 levels" in run.stdout, run.stderr

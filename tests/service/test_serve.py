@@ -24,7 +24,7 @@ from tests.programs import (
     storescu,
     wait_for,
 )
-from tests.slides import edited, iou, reported_status, rescan, segment, validator_errors
+from tests.slides import AS_SCANNED, edited, iou, reported_status, rescan, segment, validator_errors
 
 
 @pytest.fixture(scope="module")
@@ -60,7 +60,7 @@ def test_a_real_slide_goes_from_scanner_to_pacs_in_any_order(real_data, pacs, tm
         orders = (
             [files],
             [rescan(files, tmp_path / "b")[::-1]],
-            [[one] for one in np.roll(rescan(files, tmp_path / "c"), 2)],
+            [[one] for one in np.roll(rescan(files, tmp_path / "c"), -1)],
         )
         for associations in orders:
             pacs.clear()
@@ -87,14 +87,28 @@ def test_a_late_or_repeated_instance_makes_no_second_set(service, pacs, pyramid,
     files = rescan(pyramid, tmp_path)
     service.send(files[:2])
     slide = service.send(files)
-    service.send(rescan(pyramid[-1:], tmp_path / "next"))
+    service.send(rescan(pyramid[-1:], tmp_path / "next", ImageType=AS_SCANNED))
     assert len(list(service.ledger.spool.sources(slide.id).iterdir())) == 4
     assert [reported_status(one) for one in pacs.instances("SR")].count("Lesions found") == 1
     assert len(pacs.instances("SEG")) == 4
 
 
+@pytest.mark.parametrize("first", ["coarse levels", "part of a level"])
+def test_a_scanner_that_pauses_gets_one_report(service, pacs, phantom, pyramid, tmp_path, first):
+    if first == "coarse levels":
+        files = rescan(pyramid, tmp_path)[::-1]
+    else:
+        files = save(LAYOUTS["concatenation"](Scan(phantom.read_all())), tmp_path / "slide")
+    for file in files[:-1]:
+        waits = service.log.count("waiting for a level")
+        assert storescu(service.port, file).returncode == 0
+        wait_for(lambda waits=waits: service.log.count("waiting for a level") > waits)
+    service.send(files[-1:])
+    assert [reported_status(one) for one in pacs.instances("SR")] == ["Lesions found"]
+
+
 def test_a_late_instance_reopens_a_slide_that_was_not_analysable(service, pacs, pyramid, tmp_path):
-    files = rescan(pyramid, tmp_path)
+    files = rescan(pyramid, tmp_path, ImageType=AS_SCANNED)
     assert service.send(files[-1:]).status == "not-analysable"
     assert service.send(files[-2:-1]).status == "not-analysable"
     assert ([reported_status(one) for one in pacs.instances("SR")], pacs.instances("SEG")) == (
@@ -143,13 +157,14 @@ def test_nothing_is_lost_to_a_missing_model_a_kill_or_a_pacs_that_is_down(pyrami
         with pacs.running():
             service.wait_for_states("delivered")
             assert (len(pacs.instances("SR")), len(pacs.instances("SEG"))) == (1, 8)
-        assert service.log.count("analysing") == 1
+        # The killed one may just have finished.
+        assert service.log.count("analysing") <= 1
     assert list(service.data.rglob("*.part*")) == []
 
 
 def test_a_slide_that_takes_too_long_fails(pyramid, tmp_path):
     with Service(tmp_path, model="phantom", analysis_timeout_seconds=0.01) as service:
-        assert "took over 0.01 s" in service.send(pyramid[1:], "failed").reason
+        assert "took over 0.01 s" in service.send(pyramid, "failed").reason
 
 
 def test_a_port_or_a_data_folder_in_use_is_named(service, tmp_path):

@@ -15,7 +15,7 @@ from slidelane.dicom_io.core.geometry import Size
 from slidelane.dicom_io.slides.conversion import write_pyramid
 from slidelane.plugins.phantom import Phantom
 from tests.programs import Orthanc, Service, storescu
-from tests.slides import iou, rescan
+from tests.slides import AS_SCANNED, iou, rescan
 
 PASSWORD = "correct horse battery"
 SCREENS = {
@@ -165,7 +165,7 @@ def test_a_slide_from_arrival_through_a_failed_delivery_to_its_review(
 
 def test_an_unrouted_slide_is_routed_from_the_list(page, service, marked, tmp_path):
     files = write_pyramid(marked.slide(), tmp_path / "drawn")[2:]
-    files = rescan(files, tmp_path, AccessionNumber=f"U-{page.screen}")
+    files = rescan(files, tmp_path, AccessionNumber=f"U-{page.screen}", ImageType=AS_SCANNED)
     assert storescu(service.port, *files, called="OTHER").returncode == 0
     row = page.locator("article", has_text=f"U-{page.screen}")
     expect(row).to_contain_text("No route matches it")

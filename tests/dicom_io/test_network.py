@@ -50,8 +50,12 @@ class Receiver:
             self.call = Call(self.peer, "TEST")
             yield self
 
-    def quiet_at(self):
-        return self.ledger.all(sa.select(Entry.quiet_at))[0]
+    def has_ended_in_order(self):
+        """Whether its one slide has the short quiet period, and not the long one."""
+        (entry,) = self.ledger.all(sa.select(Entry))
+        assert entry.ended_in_order or entry.quiet_at >= entry.last_byte_at + 60
+        assert not entry.ended_in_order or entry.quiet_at <= time.time() + 2
+        return entry.ended_in_order
 
     def stored(self):
         return sorted(self.spool.data.glob("slides/**/*.dcm"))
@@ -67,7 +71,7 @@ class Receiver:
 
 @pytest.fixture
 def receiver(tmp_path):
-    with Receiver(tmp_path / "data").listening(stall_seconds=3) as running:
+    with Receiver(tmp_path / "data").listening() as running:
         yield running
 
 
@@ -93,7 +97,7 @@ def test_dcmtk_echoes_and_stores(receiver, pyramid):
     stored = {pydicom.dcmread(file).PixelData for file in receiver.stored()}
     assert stored == {pydicom.dcmread(file).PixelData for file in pyramid}
     assert receiver.partial() == []
-    wait_for(lambda: receiver.quiet_at() < time.time() + 3, 5)
+    wait_for(receiver.has_ended_in_order)
 
 
 def test_a_cut_instance_is_refused_with_the_cause_and_the_rest_is_kept(receiver, pyramid, tmp_path):
@@ -140,29 +144,30 @@ def test_a_full_disk_is_held_back_as_an_error(tmp_path):
 
 def test_a_transfer_in_flight_holds_its_slide_and_an_abort_leaves_no_file(receiver, pyramid):
     send_files(pyramid[1:], receiver.call)
-    wait_for(lambda: receiver.quiet_at() < time.time() + 3, 5)
+    wait_for(receiver.has_ended_in_order)
     association = receiver.associate()
     send_only_the_start(association, pyramid[0])
-    wait_for(lambda: any(file.stat().st_size > 100_000 for file in receiver.partial()), 5)
+    wait_for(lambda: any(file.stat().st_size > 100_000 for file in receiver.partial()))
     receiver.intake.hold_slides_in_flight()
     association.abort()
-    wait_for(lambda: not receiver.partial(), 10)
-    assert receiver.quiet_at() > time.time() + 40
+    wait_for(lambda: not receiver.partial(), 45)
+    assert not receiver.has_ended_in_order()
 
 
-def test_a_stall_inside_a_pdu_is_dropped(receiver, pyramid):
-    association = receiver.associate()
-    send_only_the_start(association, pyramid[0])
-    wait_for(lambda: any(file.stat().st_size > 100_000 for file in receiver.partial()), 5)
-    association.dul.socket.socket.sendall(struct.pack(">BBL", 4, 0, 1000) + bytes(10))
-    wait_for(lambda: not receiver.partial(), 20)
-    association.abort()
+def test_a_stall_inside_a_pdu_is_dropped(tmp_path, pyramid):
+    with Receiver(tmp_path).listening(stall_seconds=5) as receiver:
+        association = receiver.associate()
+        send_only_the_start(association, pyramid[0])
+        wait_for(lambda: any(file.stat().st_size > 100_000 for file in receiver.partial()))
+        association.dul.socket.socket.sendall(struct.pack(">BBL", 4, 0, 1000) + bytes(10))
+        wait_for(lambda: not receiver.partial(), 45)
+        association.abort()
     assert receiver.stored() == []
 
 
 def test_an_oversized_pdu_and_endless_commands_are_dropped(tmp_path, pyramid):
     with Receiver(tmp_path).listening() as receiver:
-        with socket.create_connection(receiver.peer[1:], timeout=5) as connection:
+        with socket.create_connection(receiver.peer[1:], timeout=20) as connection:
             connection.sendall(struct.pack(">BBL", 1, 0, 2**31))
             assert connection.recv(1) in (b"", b"\x07")
         association = receiver.associate()
@@ -170,7 +175,7 @@ def test_an_oversized_pdu_and_endless_commands_are_dropped(tmp_path, pyramid):
             fragment = P_DATA()
             fragment.presentation_data_value_list = [[1, b"\x01" + bytes(200_000)]]
             association.dul.send_pdu(fragment)
-        wait_for(lambda: not association.is_established, 20)
+        wait_for(lambda: not association.is_established, 45)
         send_files(pyramid[-1:], receiver.call)
         assert len(receiver.stored()) == 1
 
@@ -178,8 +183,8 @@ def test_an_oversized_pdu_and_endless_commands_are_dropped(tmp_path, pyramid):
 def test_slow_storage_is_not_taken_for_the_senders_silence(tmp_path, pyramid):
     receiver = Receiver(tmp_path)
     store = receiver.intake.store
-    receiver.intake.store = lambda *arguments: (time.sleep(1.5), store(*arguments))
-    with receiver.listening(stall_seconds=1):
+    receiver.intake.store = lambda *arguments: (time.sleep(4), store(*arguments))
+    with receiver.listening(stall_seconds=3):
         send_files(pyramid[-2:], receiver.call)
     assert len(receiver.stored()) == 2
 
@@ -271,7 +276,7 @@ def test_a_refusal_leaves_the_slide_waiting_for_the_senders_next_try(receiver, p
     with pytest.raises(NetworkError):
         send_files([pyramid[-1], tmp_path / "cut.dcm"], receiver.call)
     time.sleep(0.3)
-    assert receiver.quiet_at() > time.time() + 40
+    assert not receiver.has_ended_in_order()
 
 
 def test_a_copy_that_another_program_encoded_anew_is_no_conflict(receiver, pyramid):

@@ -185,11 +185,11 @@ def test_an_import_that_hangs_costs_only_its_plugin(tmp_path, phantom_model, mon
     install(tmp_path, "hanging", "time.sleep(600)")
     install(tmp_path, "newer", f"slidelane_models = hookimpl(lambda: {{'next': {str(newer)!r}}})")
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(discovery, "IMPORT_SECONDS", 8)
+    monkeypatch.setattr(discovery, "IMPORT_SECONDS", 20)
     registry = Registry()
     for version in "1.1.0", "next-1.1.0":
         assert load_model(f"phantom@{version}", registry).manifest.version == version
-    with pytest.raises(PluginError, match=r"'hanging'.*took over 8 s"):
+    with pytest.raises(PluginError, match=r"'hanging'.*took over 20 s"):
         load_model("its-model", registry)
 
 

@@ -1,7 +1,6 @@
 """A lab with several routes and destinations, and the `jobs` command."""
 
 import json
-import socket
 
 import pydicom
 import pytest
@@ -15,32 +14,30 @@ from tests.slides import copy_model, edited, report_items, rescan
 def lab(shared_pacs, phantom_model, tmp_path_factory):
     folder = tmp_path_factory.mktemp("lab")
     copy_model(phantom_model, folder / "newer", 'version = "', 'version = "next-')
-    # It takes connections, and never answers.
-    with socket.create_server(("127.0.0.1", 0)) as silent:
-        late_port = free_port()
-        settings = {
-            "pacs": shared_pacs.address,
-            "log_format": "json",
-            "destinations": {
-                "silent": {"address": f"SILENT@127.0.0.1:{silent.getsockname()[1]}"},
-                "late": {"address": f"LATE@127.0.0.1:{late_port}", "confirm": "never"},
-            },
-            "routes": [
-                {"name": name, "called_ae": name, "models": models, "destinations": to, **more}
-                for name, models, to, more in (
-                    ("usual", "phantom", "pacs", {}),
-                    ("urgent", "phantom", "pacs", {"priority": 10}),
-                    ("both", ["phantom", "./newer"], ["silent", "pacs"], {}),
-                    ("late", "phantom", "late", {}),
-                    ("forward", [], "pacs", {}),
-                    ("broken", "./absent", "late", {}),
-                )
-            ],
-            "listener": {"port": shared_pacs.caller_port, "quiet_seconds": 3},
-        }
-        with Service(folder, **settings) as service:
-            service.late_port = late_port
-            yield service
+    ports = {"silent": free_port(), "late": free_port()}
+    settings = {
+        "pacs": shared_pacs.address,
+        "log_format": "json",
+        "destinations": {
+            "silent": {"address": f"SILENT@127.0.0.1:{ports['silent']}"},
+            "late": {"address": f"LATE@127.0.0.1:{ports['late']}", "confirm": "never"},
+        },
+        "routes": [
+            {"name": name, "called_ae": name, "models": models, "destinations": to, **more}
+            for name, models, to, more in (
+                ("usual", "phantom", "pacs", {}),
+                ("urgent", "phantom", "pacs", {"priority": 10}),
+                ("both", ["phantom", "./newer"], ["silent", "pacs"], {}),
+                ("late", "phantom", "late", {}),
+                ("forward", [], "pacs", {}),
+                ("broken", "./absent", "late", {}),
+            )
+        ],
+        "listener": {"port": shared_pacs.caller_port, "quiet_seconds": 6},
+    }
+    with Service(folder, **settings) as service:
+        service.ports = ports
+        yield service
 
 
 def jobs(lab, *arguments):
@@ -104,8 +101,11 @@ def test_a_pacs_gets_only_the_source_that_it_lacks(lab, pacs, small, tmp_path):
 def test_two_versions_run_side_by_side_and_a_silent_destination_holds_up_nothing(
     lab, pacs, small, tmp_path
 ):
-    slide = lab.send(rescan(small, tmp_path), "delivering", called="BOTH")
-    wait_for(lambda: len(pacs.instances("SR")) == 2, 9)
+    # It takes the association and never answers, for longer than this test would wait.
+    silent = [program("storescp"), "+xa", "--ignore", "--sleep-during", "600"]
+    with started([*silent, str(lab.ports["silent"])], lab.ports["silent"]):
+        slide = lab.send(rescan(small, tmp_path), "delivering", called="BOTH")
+        wait_for(lambda: len(pacs.instances("SR")) == 2)
     versions = [
         next(report_items(one, "Algorithm Version")).TextValue for one in pacs.instances("SR")
     ]
@@ -124,8 +124,8 @@ def test_an_outage_is_outlasted_without_recomputing_and_the_source_goes_byte_for
     wait_for(lambda: all("cannot reach LATE" in str(one.reason) for one in lab.slides()[-3:]))
     assert len(jobs(lab, "--state", "attention")) >= 3
     (received := tmp_path / "received").mkdir()
-    archive = [program("storescp"), "+xa", "+B", "-od", received, str(lab.late_port)]
-    with started(archive, lab.late_port):
+    archive = [program("storescp"), "+xa", "+B", "-od", received, str(lab.ports["late"])]
+    with started(archive, lab.ports["late"]):
         jobs(lab, "retry", slides[0].id)
         wait_for(lambda: {one.state for one in lab.slides()[-3:]} == {"delivered"})
     arrived = set(map(data_set_of, received.iterdir()))
@@ -179,6 +179,11 @@ def test_a_label_without_its_slide_is_forwarded_too(lab, pacs, small, tmp_path):
     assert storescu(lab.port, *label).returncode == 0
     lab.wait_for_newest(lambda one: "only label" in str(one.reason) and one.confirmed_at)
     assert len(pacs.instances("SM")) == 1
+
+
+def test_the_wait_for_a_finer_level_ends(lab, pacs, small, tmp_path):
+    assert lab.send(rescan(small[-1:], tmp_path), called="USUAL").status == "not-analysable"
+    assert len(pacs.instances("SR")) == 1
 
 
 def test_another_patient_that_comes_after_delivery_is_flagged(lab, pacs, small, tmp_path):

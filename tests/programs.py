@@ -147,6 +147,8 @@ class Orthanc:
             requests.post(f"{self.url}/instances", data=file.read_bytes()).raise_for_status()
 
     def clear(self):
+        for service in Service.running:
+            service.stop_confirming()
         for study in requests.get(f"{self.url}/studies").json():
             requests.delete(f"{self.url}/studies/{study}").raise_for_status()
 

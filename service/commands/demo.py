@@ -108,7 +108,8 @@ def _settings(scratch: Path, model: str, pacs: Peer) -> Settings:
         model=model,
         destinations={"pacs": Destination(address=pacs, confirm="never")},
         spool=SpoolSettings(reserve_gb=0),
-        listener=ListenerSettings(port=0),
+        # Our scanner sends everything at once, so nothing is worth a long wait.
+        listener=ListenerSettings(port=0, quiet_seconds=5),
     )
 
 

@@ -3,7 +3,7 @@ import pytest
 from slidelane.dicom_io.core.geometry import Size
 from slidelane.dicom_io.slides.conversion import write_pyramid
 from slidelane.plugins.phantom import Phantom
-from tests.programs import Orthanc, Service
+from tests.programs import Orthanc
 
 
 @pytest.fixture(scope="session")
@@ -14,8 +14,6 @@ def shared_pacs(tmp_path_factory):
 
 @pytest.fixture
 def pacs(shared_pacs):
-    for service in Service.running:
-        service.stop_confirming()
     shared_pacs.clear()
     return shared_pacs
 

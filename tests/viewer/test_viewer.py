@@ -17,7 +17,7 @@ from PIL import Image
 from slidelane.dicom_io.core.geometry import Size
 from slidelane.dicom_io.slides.conversion import write_pyramid
 from tests.forms import Scan, save
-from tests.programs import Orthanc, Service, storescu, wait_for
+from tests.programs import Orthanc, Service, storescu
 from tests.slides import iou, slide_of
 
 PACKAGES = "dicom-microscopy-viewer@0.48.24", "dicomweb-client@0.11.3"
@@ -116,9 +116,8 @@ def test_results_lie_on_the_right_tissue(marked, pacs, service, browser, tmp_pat
         else save([Scan(pixels).scaled(1 / finer, tile_px=1024)], tmp_path / "base")
     )
     pacs.clear()
-    for port in pacs.port, service.port:
-        assert storescu(port, *files).returncode == 0
-    wait_for(lambda: pacs.instances("SR"))
+    assert storescu(pacs.port, *files).returncode == 0
+    service.send(files)
     instances = [one for modality in ("SM", "SEG", "SR") for one in pacs.instances(modality)]
     series = {one.SeriesNumber: one.SeriesInstanceUID for one in instances}
     study = instances[0].StudyInstanceUID

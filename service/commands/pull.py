@@ -10,7 +10,7 @@ from slidelane.service.scales import Scales
 from slidelane.service.settings.routes import Route
 from slidelane.service.settings.values import Settings
 from slidelane.service.store.ledger import Ledger
-from slidelane.service.store.spool import keep_from_others
+from slidelane.service.store.spool import Spool, keep_from_others
 
 
 def pull_studies(
@@ -29,6 +29,7 @@ def pull_studies(
     for model in route.models if route else ():
         registry.model_folder(model)
     keep_from_others()
+    Spool(settings.data).require_ownership()
     ledger = Ledger.existing(settings)
     puller = Puller(settings, ledger, Scales(registry), archive, route, local_actor())
     count = 0

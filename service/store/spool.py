@@ -3,6 +3,7 @@
 import fcntl
 import os
 import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -39,9 +40,22 @@ class Spool:
                 f"cannot use the data folder {self.data}: {error.strerror}"
             ) from error
 
+    def require_ownership(self) -> None:
+        """What another user added, such as root by sudo, would be closed to the service."""
+        if not self.identity.exists() or (owner := self.identity.stat().st_uid) == os.geteuid():
+            return
+        # A network file system may give our files another owner than us.
+        with tempfile.TemporaryFile(dir=self.data) as ours:
+            if os.fstat(ours.fileno()).st_uid != owner:
+                raise SettingsError(
+                    f"the data folder {self.data} belongs to user {owner}; run this as that "
+                    f"user (sudo -u '#{owner}'), or give the whole folder to this one (chown -R)"
+                )
+
     @contextmanager
     def claimed(self, worker: str | None = None) -> Iterator[None]:
         """Hold the folder for one service, or a name for one further worker."""
+        self.require_ownership()
         name = f"lock-{quote(worker, safe='')}" if worker else "lock"
         with (self.data / name).open("w") as lock:
             try:

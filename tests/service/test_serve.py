@@ -1,6 +1,7 @@
 """The service as a lab runs it: DCMTK's storescu in front, and Orthanc behind."""
 
 import json
+import os
 import socket
 from pathlib import Path
 
@@ -174,6 +175,20 @@ def test_a_port_or_a_data_folder_in_use_is_named(service, tmp_path):
     assert (run.returncode, f"port {port}: Address already in use" in run.stderr) == (1, True)
     run = slidelane("serve", "--port", 0, "--data", service.data)
     assert (run.returncode, "another Slidelane is using" in run.stderr) == (1, True)
+
+
+@pytest.mark.parametrize("command", [["serve"], ["pull", "--study", "1.2"]], ids=["serve", "pull"])
+def test_no_other_user_adds_files_that_the_service_could_not_read(pacs, tmp_path, command):
+    with Service(tmp_path, pacs=pacs.address) as service:
+        identity = service.ledger.spool.identity
+    if os.geteuid():
+        # Only root can give a file away.
+        identity.unlink()
+        identity.symlink_to("/")
+    else:
+        os.chown(identity, 54321, -1)
+    run = service.run(*command)
+    assert (run.returncode, f"to user {identity.stat().st_uid};" in run.stderr) == (1, True)
 
 
 def test_levels_in_separate_series_are_one_slide_and_the_overlay_is_never_analysed(

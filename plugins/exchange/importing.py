@@ -1,13 +1,13 @@
 """A model folder from networks that were trained elsewhere."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from slidelane.dicom_io.core.errors import ModelError, SettingsError
+from slidelane.dicom_io.core.errors import ModelError, NotAnalysableError, SettingsError
 from slidelane.dicom_io.core.files import staged_folder
 from slidelane.dicom_io.core.geometry import Size
 from slidelane.dicom_io.core.validation import checked, read_toml
@@ -37,8 +37,8 @@ Not stated.
 """
 
 
-def import_model(description: Path, out: Path, examples: Sequence[Slide]) -> Manifest:
-    """`examples` are slides like the training data, from which the screen learns its limits."""
+def import_model(description: Path, out: Path, examples: Mapping[str, Slide]) -> Manifest:
+    """The screen learns its limits from `examples`: slides like the training data, by name."""
     require_tools("onnx")
     values = read_toml(description)
     if "screen" not in values and not examples:
@@ -61,7 +61,9 @@ def import_model(description: Path, out: Path, examples: Sequence[Slide]) -> Man
         _try_out(model)
         manifest, limits = model.manifest, "It does not refuse unfamiliar slides."
         if examples:
-            screen = model.screen.learn([_traits(slide, model) for slide in examples])
+            screen = model.screen.learn(
+                [_traits(name, slide, model) for name, slide in examples.items()]
+            )
             manifest = manifest.model_copy(update={"screen": Choice.of(screen)})
             limits = f"It refuses slides unlike the {len(examples)} that it was imported with."
         write_manifest(manifest, folder)
@@ -113,7 +115,10 @@ def _try_out(model: TissueModel) -> None:
         classifier.fit(Overview.from_pixels(pixels))
 
 
-def _traits(slide: Slide, model: TissueModel) -> dict[str, float]:
-    with model.segmentation.open(slide) as (raster, _):
-        require_stained_tissue(overview := Overview.of(raster))
-        return model.screen.measure(sample_patches(raster, overview))
+def _traits(name: str, slide: Slide, model: TissueModel) -> dict[str, float]:
+    try:
+        with model.segmentation.open(slide) as (raster, _):
+            require_stained_tissue(overview := Overview.of(raster))
+            return model.screen.measure(sample_patches(raster, overview))
+    except NotAnalysableError as error:
+        raise SettingsError(f"{name} cannot serve as an example. {error}") from error

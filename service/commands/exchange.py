@@ -21,5 +21,5 @@ def export_model(name: str, out: Path | None, forms: Sequence[str], slide: Path 
 
 
 def import_networks(description: Path, out: Path, examples: Sequence[Path]) -> None:
-    manifest = import_model(description, out, [open_slide(path) for path in examples])
+    manifest = import_model(description, out, {str(path): open_slide(path) for path in examples})
     print(f"{manifest.name} {manifest.version} is in {out.absolute()}. Complete its {CARD}.")

@@ -74,8 +74,11 @@ def test_onnx_and_keras_files_come_back_with_the_same_map(exported, tmp_path):
     slide = Phantom(1, Size(500, 400), 0.7).slide(original.manifest.segmentation.mpp)
     description = described(tmp_path, original, networks=networks)
     with pytest.raises(SlidelaneError, match="--like"):
-        import_model(description, tmp_path / "model", [])
-    screen = import_model(description, tmp_path / "model", [slide]).screen
+        import_model(description, tmp_path / "model", {})
+    coarse = Phantom(1, Size(200, 200), 0.7).slide(32)
+    with pytest.raises(SlidelaneError, match=r"b\.svs cannot serve .* too coarse"):
+        import_model(description, tmp_path / "model", {"a.svs": slide, "b.svs": coarse})
+    screen = import_model(description, tmp_path / "model", {"a.svs": slide}).screen
     imported = load_model(tmp_path / "model")
     original.screen = imported.screen
     exact = original.manifest.segmentation.model_copy(update={"precision": "float32"})
@@ -114,10 +117,10 @@ def test_a_foreign_network_is_read_as_described(
     description = described(tmp_path, phantom_model, screen=False, **method)
     if complaint:
         with pytest.raises(ModelError, match=complaint):
-            import_model(description, tmp_path / "model", [])
+            import_model(description, tmp_path / "model", {})
         assert not (tmp_path / "model").exists()
         return
-    import_model(description, tmp_path / "model", [])
+    import_model(description, tmp_path / "model", {})
     (network,) = load_model(tmp_path / "model").segmentation.networks
     tiles = np.full((2, 64, 64, 3), (10, 20, 10), np.float32)
     assert network.predict_on_batch(tiles) == pytest.approx(np.full((2, 1), 1 / 3))

@@ -4,6 +4,7 @@ import contextlib
 import errno
 import ipaddress
 import logging
+import os
 import shutil
 import uuid
 from collections.abc import Iterator
@@ -48,6 +49,7 @@ class PartialFile:
         self.path = folder / f"{uuid.uuid4().hex}.part"
         self.error: OSError | None = None
         self._reserve_bytes, self._until_next_look = reserve_bytes, 0
+        self._flushing_up_to = 0
         # What pynetdicom expects of a temporary file.
         self.name, self.file = str(self.path), self
         try:
@@ -58,7 +60,11 @@ class PartialFile:
     def write(self, content: bytes | memoryview) -> int:
         if not self.error:
             try:
-                self._spare_the_reserve(len(content))
+                self._until_next_look -= len(content)
+                if self._until_next_look < 0:
+                    self._until_next_look = _BYTES_BETWEEN_LOOKS
+                    self._spare_the_reserve()
+                    self._start_flushing()
                 self._file.write(content)
             except OSError as error:
                 self.error = error
@@ -80,12 +86,18 @@ class PartialFile:
         with contextlib.suppress(OSError):
             self.path.unlink()
 
-    def _spare_the_reserve(self, count: int) -> None:
-        self._until_next_look -= count
-        if self._until_next_look < 0:
-            self._until_next_look = _BYTES_BETWEEN_LOOKS
-            if shutil.disk_usage(self.path.parent).free < self._reserve_bytes:
-                raise OSError(errno.ENOSPC, "the disk is nearly full")
+    def _spare_the_reserve(self) -> None:
+        if shutil.disk_usage(self.path.parent).free < self._reserve_bytes:
+            raise OSError(errno.ENOSPC, "the disk is nearly full")
+
+    def _start_flushing(self) -> None:
+        """So the disk works during the transfer, and not after it.
+
+        Given unwritten pages, Linux starts writing them, does not wait, and keeps them cached.
+        """
+        start, self._flushing_up_to = self._flushing_up_to, self._file.tell()
+        length = self._flushing_up_to - start
+        os.posix_fadvise(self._file.fileno(), start, length, os.POSIX_FADV_DONTNEED)
 
 
 class Inbox(Protocol):

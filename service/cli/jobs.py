@@ -1,5 +1,7 @@
 """`slidelane jobs`. Its options work before or after the sub-command."""
 
+import atexit
+import gc
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -22,11 +24,16 @@ Search = Annotated[str, typer.Option(help="Words in the accession, container or 
 def _jobs(context: typer.Context, config: Path | None, data: Path | None, as_json: bool) -> "Jobs":
     from slidelane.service.settings.loading import load_settings
 
+    # Collecting among SQLAlchemy's objects, mostly at exit, would be a third of the command.
+    gc.disable()
+    atexit.register(gc.freeze)
     outer = context.obj
     settings = load_settings(config or outer["config"], data=data or outer["data"])
     from slidelane.service.commands.jobs import Jobs
 
-    return Jobs(settings, as_json or outer["as_json"])
+    opened = Jobs(settings, as_json or outer["as_json"])
+    context.call_on_close(opened.close)
+    return opened
 
 
 @app.callback(invoke_without_command=True)

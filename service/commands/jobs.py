@@ -27,6 +27,9 @@ class Jobs:
         self._settings, self._as_json = settings, as_json
         self._ledger = Ledger.existing(settings)
 
+    def close(self) -> None:
+        self._ledger.engine.dispose()
+
     def list(self, state: str | None, search: str, limit: int) -> None:
         states = [*State, views.ATTENTION]
         if state and (state := state.lower()) not in states:

@@ -6,21 +6,18 @@ import json
 import shutil
 import tempfile
 from collections.abc import Sequence
-from datetime import datetime
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import NamedTuple
 
 from slidelane.dicom_io.core.errors import NotAnalysableError, SlidelaneError, cause_of
 from slidelane.dicom_io.core.findings import Findings, ModelIdentity, Status
-from slidelane.dicom_io.core.geometry import Spacing, white_pixels
-from slidelane.dicom_io.slides.conversion import NativeLevel, as_pyramid
 from slidelane.dicom_io.slides.levels import slide_of
-from slidelane.dicom_io.slides.raster import ArrayRaster
 from slidelane.dicom_io.slides.slide import Slide
 from slidelane.plugins import Size, TissueModel, analyse, load_model, write_results
 from slidelane.plugins.model import CARD
 from slidelane.plugins.output import FINDINGS
+from slidelane.plugins.phantom import Phantom
 from slidelane.plugins.registry import Registry
 from slidelane.service.store.records import read_instances
 
@@ -69,10 +66,7 @@ def serve_tasks(parent: Connection, name: str, allowed_plugins: Sequence[str] | 
 def _warm_the_writers(model: TissueModel) -> None:
     """highdicom reads the standard's tables on first use, which would delay the first slide."""
     findings = Findings(Status.NOT_ANALYSABLE, model.identity, reason="A trial.")
-    raster = ArrayRaster(white_pixels(Size(8, 8)))
-    blank = as_pyramid(
-        [NativeLevel(raster.size, 1, raster.open)], Spacing(4, 4), "trial", "", datetime.now()
-    )
+    blank = Phantom(0, Size(8, 8), tissue_share=0).slide()
     with contextlib.suppress(OSError, SlidelaneError), tempfile.TemporaryDirectory() as folder:
         write_results(blank, findings, folder, ["report"])
 

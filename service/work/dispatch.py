@@ -75,11 +75,12 @@ class Dispatcher:
 
     def _take_as_whole(self, seen: Entry) -> None:
         latest = seen.last_byte_at + self._settings.listener.quiet_seconds
-        is_pausing = time.time() < latest and self._ask_about(seen, self._scales.lack_a_part)
+        may_wait = seen.state == State.RECEIVING and time.time() < latest
+        is_pausing = may_wait and self._ask_about(seen, self._scales.lack_a_part)
         with self._ledger.changing(seen.id) as entry:
             if any(getattr(entry, key) != getattr(seen, key) for key in _DECISIVE):
                 return
-            if is_pausing and entry.state == State.RECEIVING:
+            if is_pausing:
                 # A report that it is not analysable could not be taken back.
                 entry.quiet_at, entry.is_whole, entry.ended_in_order = latest, False, False
                 log.info("slide %s: waiting for a level that its model can use", entry.id)
